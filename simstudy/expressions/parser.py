@@ -1,0 +1,146 @@
+"""Text to tree, through Python's grammar and a whitelist."""
+
+import ast
+import math
+import re
+import warnings
+from functools import lru_cache, reduce
+
+from simstudy.errors import InputError, unknown
+from simstudy.expressions.operations import ALIASES, FUNCTIONS, OPERATIONS
+from simstudy.expressions.tree import Node, apply, constant, variable
+
+MAX_LENGTH = 5000
+MAX_DEPTH = 150
+
+_TOKEN = re.compile(
+    r"""(?P<literal>'[^']*'|"[^"]*"|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)
+      | `(?P<quoted>[^`]+)`
+      | (?P<name>[^\W\d][\w\u0300-\u036f]*(?:\.(?!_)\w+)*)
+      | (?P<symbol>\^|&&?|\|\|?|\#|\s+)""",
+    re.VERBOSE,
+)
+_SYMBOLS = {"^": "**", "&": " and ", "&&": " and ", "|": " or ", "||": " or ", "#": "?"}
+_KEYWORDS = {"and", "or", "not", "in"}
+_CONSTANTS = {"pi": math.pi, "true": 1.0, "false": 0.0, "True": 1.0, "False": 0.0}
+_OPERATORS: dict[type, str] = {
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.Pow: "**",
+    ast.USub: "negative",
+    ast.Not: "not",
+    ast.And: "and",
+    ast.Or: "or",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+}
+
+
+def parse(text: str | float) -> Node:
+    """Parse arithmetic, comparisons, `and`, `or`, `not`, `in [...]` and calls of the usual functions.
+
+    `^` is a power. Any word is a name, `lambda` and `truth.C` included; other names go in backticks.
+    """
+    if not isinstance(text, str | int | float):
+        raise InputError(f"An expression must be text, such as 'a*exp(-b*x)', not {text!r}.")
+    return _parse(str(text).strip())
+
+
+@lru_cache(maxsize=1024)
+def _parse(text: str) -> Node:
+    if len(text) > MAX_LENGTH:
+        raise InputError(f"An expression can have at most {MAX_LENGTH:,} characters, not {len(text):,}.")
+    leaves: dict[str, Node] = {}
+
+    def hide(token: re.Match[str]) -> str:
+        # Python sees placeholders, so that it neither reserves nor normalises a user's names.
+        if token["literal"] or token["name"] in _KEYWORDS:
+            return token[0]
+        if token["symbol"]:
+            return _SYMBOLS.get(token[0], " ")
+        placeholder = f"_{len(leaves)}"
+        known = token["name"] in _CONSTANTS
+        leaves[placeholder] = constant(_CONSTANTS[token[0]]) if known else variable(token[0].strip("`"))
+        return f" {placeholder}"
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            syntax = ast.parse(_TOKEN.sub(hide, text).strip(), mode="eval")
+        return _convert(syntax.body, leaves, depth=0)
+    except InputError:
+        raise
+    except OverflowError:
+        raise InputError(f"`{_excerpt(text)}` holds a constant that is not a finite number.") from None
+    except (RecursionError, MemoryError):
+        raise InputError(f"`{_excerpt(text)}` is nested deeper than {MAX_DEPTH} operations.") from None
+    except (SyntaxError, ValueError):
+        hint = "write == to compare" if re.search(r"(?<![=<>!])=(?!=)", text) else "check its brackets"
+        raise InputError(
+            f"`{_excerpt(text)}` is not arithmetic; use numbers, names, + - * / ^, comparisons "
+            f"and functions such as exp(x), and {hint}."
+        ) from None
+
+
+def _excerpt(text: str) -> str:
+    return " ".join(text.split()) if len(text) <= 80 else text[:77] + "..."
+
+
+def _convert(syntax: ast.expr, leaves: dict[str, Node], depth: int) -> Node:
+    if depth > MAX_DEPTH:
+        raise RecursionError
+
+    def inner(child: ast.expr) -> Node:
+        return _convert(child, leaves, depth + 1)
+
+    match syntax:
+        case ast.Constant(value=str(text)):
+            return Node("text", value=text)
+        case ast.Constant(value=int(value) | float(value)):
+            node = constant(value)
+        case ast.Name(id=placeholder) if placeholder in leaves:
+            return leaves[placeholder]
+        case ast.UnaryOp(op=ast.UAdd(), operand=operand):
+            return inner(operand)
+        case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
+            node = apply(_OPERATORS[type(op)], inner(operand))
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
+            node = apply(_OPERATORS[type(op)], inner(left), inner(right))
+        case ast.BoolOp(op=op, values=values):
+            node = _join(_OPERATORS[type(op)], [inner(each) for each in values])
+        case ast.Compare(
+            left=left,
+            ops=[ast.In() | ast.NotIn() as op],
+            comparators=[ast.List(elts=options) | ast.Tuple(elts=options)],
+        ) if options:
+            node = _join("or", [apply("==", inner(left), inner(option)) for option in options])
+            node = apply("not", node) if isinstance(op, ast.NotIn) else node
+        case ast.Compare(left=left, ops=ops, comparators=others) if all(type(op) in _OPERATORS for op in ops):
+            sides = [inner(side) for side in (left, *others)]
+            node = _join("and", [apply(_OPERATORS[type(op)], *sides[i : i + 2]) for i, op in enumerate(ops)])
+        case ast.Call(func=ast.Name(id=placeholder), args=arguments, keywords=[]) if placeholder in leaves:
+            node = _call(str(leaves[placeholder].value), [inner(argument) for argument in arguments])
+        case _:
+            raise SyntaxError
+    if node.kind == "number" and not math.isfinite(node.value):
+        raise OverflowError
+    return node
+
+
+def _join(kind: str, nodes: list[Node]) -> Node:
+    return reduce(lambda left, right: apply(kind, left, right), nodes)
+
+
+def _call(name: str, arguments: list[Node]) -> Node:
+    if name not in FUNCTIONS and name not in ALIASES:
+        raise unknown("function", name, FUNCTIONS)
+    kind = ALIASES.get(name, name)
+    count = len(OPERATIONS[kind].derivatives)
+    if len(arguments) != count:
+        raise InputError(f"`{name}` takes {count} argument{'s' * (count > 1)}, not {len(arguments)}.")
+    return apply(kind, *arguments)

@@ -1,0 +1,149 @@
+"""The built-in linear bases. With several inputs, a basis holds products, ordered by total degree."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count, islice
+from typing import ClassVar
+
+import numpy as np
+
+from simstudy.errors import InputError, whole
+from simstudy.expressions import evaluate, parse
+from simstudy.models.inputs import as_users_x, named_inputs
+from simstudy.models.linear import LinearModel
+from simstudy.models.model import Fitter, Setting
+from simstudy.models.selection import check_criterion
+from simstudy.numerics.arrays import Array
+from simstudy.numerics.quadrature import to_unit
+
+
+@dataclass(frozen=True, kw_only=True)
+class SizedBasis(LinearModel):
+    """The first `size` functions of a sequence. `select` ("aic" or "bic") lets each fit choose fewer."""
+
+    size: int = 11
+    select: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "size", whole("model_size", self.size, least=self.least_size, most=5000))
+        check_criterion(self.select)
+
+    def sequence(self, x: Array, domain: Array, size: int) -> Array:
+        """The first `size` functions (size, n) of one input x (n,) on its domain (2,)."""
+        raise NotImplementedError
+
+    def basis(self, x: Array, domain: Array) -> Array:
+        if len(domain) == 1:
+            return self.sequence(x[:, 0], domain[0], self.size)
+        degrees = self.degrees(len(domain))
+        factors = [
+            self.sequence(column, limits, degree.max() + 1)[degree]
+            for column, limits, degree in zip(x.T, domain, degrees.T, strict=True)
+        ]
+        return np.prod(factors, axis=0)
+
+    def degrees(self, inputs: int) -> Array:
+        """Each function's position in each input's sequence, as (size, d)."""
+        every = (each for total in count() for each in _compositions(total, inputs))
+        return np.array(list(islice(every, self.size)))
+
+
+def _compositions(total: int, parts: int) -> Iterator[tuple[int, ...]]:
+    if parts == 1:
+        yield (total,)
+        return
+    for first in range(total, -1, -1):
+        for rest in _compositions(total - first, parts - 1):
+            yield (first, *rest)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fourier(SizedBasis):
+    """1, √2 cos u, √2 sin u, √2 cos 2u, ..., with the domain mapped to u in [0, 2π]. Orthonormal."""
+
+    def sequence(self, x: Array, domain: Array, size: int) -> Array:
+        turn = np.exp(2j * np.pi * to_unit(x, domain[None]))
+        values, wave = np.ones((size, len(x))), np.sqrt(2)
+        for j in range(1, size, 2):
+            wave = wave * turn
+            values[j], values[j + 1 : j + 2] = wave.real, wave.imag
+        return values
+
+
+@dataclass(frozen=True, kw_only=True)
+class Legendre(SizedBasis):
+    """√(2j + 1) Pⱼ(u), with the domain mapped to u in [-1, 1]. Orthonormal."""
+
+    def sequence(self, x: Array, domain: Array, size: int) -> Array:
+        values = np.polynomial.legendre.legvander(2 * to_unit(x, domain[None]) - 1, size - 1).T
+        return values * np.sqrt(2 * np.arange(size) + 1)[:, None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Polynomial(SizedBasis):
+    """1, x, x², ...
+
+    Least squares depends only on the span, so it is computed in Legendre's basis, which stays accurate
+    at any degree. A penalty or a minimum norm depends on the coefficients, and uses the powers themselves.
+    """
+
+    size: int = 3
+
+    def sequence(self, x: Array, domain: Array, size: int) -> Array:
+        with np.errstate(over="ignore"):
+            return np.polynomial.polynomial.polyvander(x, size - 1).T
+
+    def bind(self, setting: Setting) -> Fitter:
+        if self.penalty or self.size > setting.n:
+            return super().bind(setting)
+        return Legendre(size=self.size).bind(setting)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sigmoids(SizedBasis):
+    """Malmström's eq. 28-29: s(-40x + 0.0061), s(-6.8x + 0.0036), 1, then s(kx + k) for k = 1, 2, ..."""
+
+    size: int = 3
+    least_size: ClassVar[int] = 3
+
+    def basis(self, x: Array, domain: Array) -> Array:
+        if len(domain) > 1:
+            raise InputError("`model=sigmoids` is defined for one input; `model=mlp` takes several.")
+        extra = np.arange(1.0, self.size - 2)
+        slopes, offsets = np.r_[-40, -6.8, 0, extra], np.r_[0.0061, 0.0036, np.inf, extra]
+        with np.errstate(over="ignore"):
+            return 1 / (1 + np.exp(-np.outer(slopes, x) - offsets[:, None]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Basis(LinearModel):
+    """One function per expression in `terms`, in x or x1, x2, ... They need not be independent."""
+
+    terms: Sequence[str | float]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.terms, str) or not isinstance(self.terms, Sequence) or not self.terms:
+            raise InputError(f"`model.terms` must be a list such as [1, x, x**2], not {self.terms!r}.")
+        object.__setattr__(self, "terms", tuple(str(term) for term in self.terms))
+
+    def basis(self, x: Array, domain: Array) -> Array:
+        inputs = named_inputs(x)
+        return np.array([np.broadcast_to(evaluate(parse(term), inputs), len(x)) for term in self.terms], float)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FunctionBasis(SizedBasis):
+    """A user's own basis: `function(x, size)` gives (n, size), for x (n,) or (n, d)."""
+
+    function: Callable[[Array, int], Array]
+
+    def parameter_count(self, inputs: int) -> int:
+        return self.size
+
+    def basis(self, x: Array, domain: Array) -> Array:
+        values = np.asarray(self.function(as_users_x(x), self.size), float)
+        if values.shape != (len(x), self.size):
+            raise InputError(f"The basis must have shape (n, size) = {len(x), self.size}, not {values.shape}.")
+        return values.T

@@ -1,0 +1,88 @@
+"""From an expression tree to a compiled kernel.
+
+The source holds only numbers, operations from the whitelist and names made here: never a user's text.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from simstudy.expressions import Node, gradient, walk
+from simstudy.expressions.derivatives import dependents
+from simstudy.expressions.operations import COMPARISONS
+from simstudy.numerics.jit import import_generated
+from simstudy.numerics.solver import Kernel
+
+_HEADER = """\
+import math
+
+import numpy as np
+from numpy import inf, nan
+
+from simstudy.numerics.elementary import chain, exp, log, power, sigmoid
+from simstudy.numerics.jit import kernel
+
+
+@kernel
+def formula(theta, x, shape, out):"""
+
+_SOURCE = {
+    **{symbol: f"{{0}} {symbol} {{1}}" for symbol in "+-*/"},
+    **{symbol: f"1.0 if {{0}} {symbol} {{1}} else 0.0" for symbol in COMPARISONS},
+    **{name: f"{name}({{0}})" for name in ("exp", "log", "sigmoid")},
+    **{word: f"1.0 if {{0}} != 0.0 {word} {{1}} != 0.0 else 0.0" for word in ("and", "or")},
+    "not": "1.0 if {0} == 0.0 else 0.0",
+    "negative": "-{0}",
+    "chain": "chain({0}, {1})",
+    "erf": "math.erf({0})",
+    "min": "np.minimum({0}, {1})",
+    "max": "np.maximum({0}, {1})",
+    "arctan2": "np.arctan2({0}, {1})",
+    "where": "{1} if {0} != 0.0 else {2}",
+}
+
+
+@lru_cache(maxsize=256)
+def compile_formula(root: Node, parameters: tuple[str, ...]) -> tuple[Kernel, list[Node]]:
+    """The kernel, and the expressions it reads as rows of x.
+
+    Those are the parts that no parameter touches, such as log(dose): they are worked out once per design.
+    """
+    source, features = kernel_source(root, parameters)
+    return import_generated(source).formula, features
+
+
+def kernel_source(root: Node, parameters: Sequence[str]) -> tuple[str, list[Node]]:
+    outputs = [*gradient(root, parameters), root]
+    varying = set().union(*(dependents(output, parameters) for output in outputs))
+    needed = {argument for node in varying for argument in node.arguments} | set(outputs)
+    symbols: dict[Node, str] = {}
+    features: list[Node] = []
+    before, inside = [], []
+    for node in walk(*outputs):
+        if node not in needed:
+            continue
+        symbol = f"v{len(symbols)}"
+        if node.kind == "number":
+            symbol = f"({node.value!r})"
+        elif node not in varying:
+            inside.append(f"{symbol} = x[{len(features)}, i]")
+            features.append(node)
+        elif node.kind == "name":
+            before.append(f"{symbol} = theta[{parameters.index(node.value)}]")
+        else:
+            inside.append(f"{symbol} = " + _template(node, varying).format(*map(symbols.get, node.arguments)))
+        symbols[node] = symbol
+    inside += [f"out[{row}, i] = {symbols[output]}" for row, output in enumerate(outputs)]
+    body = [*before, "for i in range(x.shape[1]):", *(f"    {line}" for line in inside)]
+    return "\n    ".join([_HEADER, *body]) + "\n", features
+
+
+def _template(node: Node, varying: set[Node]) -> str:
+    if node.kind != "**":
+        return _SOURCE.get(node.kind, f"np.{node.kind}({{0}})")
+    exponent = node.arguments[1]
+    if exponent.kind == "number" and exponent.value.is_integer() and abs(exponent.value) <= 64:
+        return f"{{0}} ** {int(exponent.value)}"
+    if exponent in varying or (exponent.kind == "number" and not exponent.value.is_integer()):
+        return "power({0}, {1})"
+    return "{0} ** {1}"  # the data may hold whole exponents, which a negative base can take

@@ -1,0 +1,117 @@
+"""Fitting a model that is linear in its parameters, f(x) = Σ θⱼ φⱼ(x)."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from simstudy.errors import InputError
+from simstudy.models.model import Batch, Curve, Fitter, Penalised, Setting, Target, stack, take_rows
+from simstudy.numerics.arrays import Array
+from simstudy.numerics.fits import Fits, VarianceRule
+from simstudy.numerics.batch import fit_batch
+from simstudy.numerics.kernels import linear_kernel
+from simstudy.numerics.quadrature import Quadrature, fine_enough
+from simstudy.numerics.smoother import Smoother, smoother
+from simstudy.numerics.solver import objective
+
+_BASIS_VALUES_AT_ONCE = 2**18
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearModel(Penalised):
+    """A subclass gives `basis`, and gets the rest."""
+
+    def basis(self, x: Array, domain: Array) -> Array:
+        """φⱼ(xᵢ) as (p, n), for x (n, d)."""
+        raise NotImplementedError
+
+    def parameter_count(self, inputs: int) -> int:
+        return len(self.basis(np.full((1, inputs), 0.5), np.tile([0.0, 1.0], (inputs, 1))))
+
+    def seconds_per_fit(self, n: int, inputs: int, redrawn: bool) -> float | None:
+        p = self.parameter_count(inputs)
+        return 1e-6 + n * (1e-8 + 2e-10 * p * (p + 20 if redrawn else 1))
+
+    def quadrature(self, truth: Curve, domain: Array) -> Quadrature:
+        def functions(x: Array) -> Array:
+            return np.vstack([truth(x), self.basis(x, domain)])
+
+        return fine_enough(functions, domain, self._least_nodes(len(domain)))
+
+    def _least_nodes(self, inputs: int) -> int:
+        """Enough for squared sines at the highest frequency that p functions can reach."""
+        return 2 * round(self.parameter_count(inputs) ** (1 / inputs)) + 32 // inputs**2
+
+    def distance(self, target: Target) -> float:
+        if self.penalty:
+            return np.nan
+        setting = Setting(target, len(target.x), target.x, target.x[:1], VarianceRule(), np.sqrt(target.weights))
+        return float(self.bind(setting)(Batch(target.y[None])).rss[0])
+
+    def penalty_root(self, basis: Array, domain: Array) -> Array | None:
+        """P (p, r) in the penalty ‖Pᵀθ‖², given the weighted basis at the design."""
+        return np.sqrt(self.penalty) * np.eye(len(basis)) if self.penalty else None
+
+    def bind(self, setting: Setting) -> Fitter:
+        target = setting.target
+        at_points = self._finite_basis(setting.points, target.domain, "scored point")
+        mean_squares = self._finite_basis(target.x, target.domain, "point of the domain") ** 2 @ target.weights
+        typical = np.sqrt(mean_squares / target.weights.sum())
+        if setting.x is None:
+            return partial(self._fit_redrawn, setting, at_points, typical)
+        return self._on_design(setting, at_points, typical, setting.x)
+
+    def _finite_basis(self, x: Array, domain: Array, where: str) -> Array:
+        basis = self.basis(x, domain)
+        if not np.isfinite(basis).all():
+            term, point = np.argwhere(~np.isfinite(basis))[0]
+            raise InputError(f"Term {term + 1} of the model is not finite at the {where} x = {x[point]}.")
+        return basis
+
+    def _on_design(self, setting: Setting, at_points: Array, typical: Array, x: Array) -> "OnDesign":
+        weights, domain = setting.root_weights, setting.target.domain
+        basis = self._finite_basis(x, domain, "design point")
+        fitted = smoother(
+            basis,
+            at_points,
+            setting.rule,
+            least_scale=typical * (np.sqrt(len(x)) if weights is None else np.linalg.norm(weights)),
+            penalty_root=self.penalty_root(basis if weights is None else basis * weights, domain),
+            root_weights=weights,
+        )
+        return OnDesign(fitted)
+
+    def _fit_redrawn(self, setting: Setting, at_points: Array, typical: Array, batch: Batch) -> Fits:
+        assert batch.x is not None
+        if len(batch.x) == 1:
+            return self._on_design(setting, at_points, typical, batch.x[0])(batch)
+        x, y = batch.take(batch.x), batch.take(batch.y)
+        (count, n, inputs), p = x.shape, len(at_points)
+        step, parts = max(1, _BASIS_VALUES_AT_ONCE // (n * p)), []
+        for first in range(0, count, step):
+            rows = slice(first, first + step)
+            basis = self.basis(x[rows].reshape(-1, inputs), setting.target.domain)
+            fits = fit_batch(
+                linear_kernel(),
+                objective(p, penalty=self.penalty),
+                basis.reshape(p, -1, n).transpose(1, 0, 2),
+                y[rows],
+                np.zeros((1, 1, p)),
+                at_points,
+                rule=setting.rule,
+                detail=batch.detail,
+                linear_scale=typical * np.sqrt(n),
+            )
+            parts.append(fits)
+        return stack(parts)
+
+
+@dataclass(frozen=True)
+class OnDesign:
+    """The fitter of a linear model on a fixed design, whose weights on y are known."""
+
+    smoother: Smoother
+
+    def __call__(self, batch: Batch) -> Fits:
+        return take_rows(self.smoother.fit(batch.y, batch.detail), batch.rows)

@@ -1,0 +1,120 @@
+"""What every model offers, and what it is given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import ClassVar, Protocol, TypeVar
+
+import numpy as np
+
+from simstudy.errors import number
+from simstudy.numerics.arrays import Array, Integers
+from simstudy.numerics.fits import Detail, Fits, VarianceRule
+from simstudy.numerics.quadrature import Quadrature
+
+Curve = Callable[[Array], Array]  # x (m, d) to values (m,)
+T = TypeVar("T", Fits, Detail)
+
+
+@dataclass(frozen=True)
+class Target:
+    """Weighted values that a model's best fit approximates: the truth at quadrature nodes, or real data."""
+
+    domain: Array  # (d, 2)
+    x: Array  # (m, d)
+    y: Array  # (m,)
+    weights: Array  # (m,)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Everything about a fit that all replicates share."""
+
+    target: Target
+    n: int
+    x: Array | None  # the design (n, d), or None when each replicate has its own
+    points: Array  # (m, d)
+    rule: VarianceRule
+    root_weights: Array | None = None  # √w (n,)
+
+
+def _fixed_stream(purpose: str) -> np.random.Generator:
+    return np.random.default_rng(list(purpose.encode()))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A whole batch of data, of which `rows` are to be fitted.
+
+    A row's fit must not depend on which others are asked for, so matrix products and random draws
+    cover the whole batch. `rng(purpose)` opens a stream that belongs to this batch.
+    """
+
+    y: Array  # (B, n)
+    rng: Callable[[str], np.random.Generator] = _fixed_stream
+    x: Array | None = None  # (B, n, d) or (1, n, d), when the setting has no design
+    rows: slice | None = None
+    start: Array | None = None  # (p,), in place of the model's own starts
+    detail: bool = False
+
+    @property
+    def wanted(self) -> range:
+        return range(len(self.y))[self.rows or slice(None)]
+
+    def take(self, array: Array) -> Array:
+        """The wanted rows of an array that has one row per replicate, or one for all."""
+        return array if len(array) == 1 or self.rows is None else array[self.rows]
+
+
+Fitter = Callable[[Batch], Fits]
+
+
+class Model(Protocol):
+    def parameter_count(self, inputs: int) -> int:
+        """p, for d inputs. Raises `InputError` if the model cannot take that many."""
+
+    def seconds_per_fit(self, n: int, inputs: int, redrawn: bool) -> float | None:
+        """A rough guess that sizes the first blocks; None for a model that runs as Python code."""
+
+    def quadrature(self, truth: Curve, domain: Array) -> Quadrature:
+        """A rule fine enough for the model's squared error."""
+
+    def distance(self, target: Target) -> float:
+        """L = min Σ w (y - f(x, θ))²; NaN where a penalty or a selection makes it beside the point."""
+
+    def bind(self, setting: Setting) -> Fitter:
+        """Do the work that all replicates share."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Penalised:
+    """`penalty` adds penalty·‖θ‖² to the sum of squares: ridge, or weight decay."""
+
+    penalty: float = 0.0
+    least_size: ClassVar[int] = 1
+
+    def __post_init__(self) -> None:
+        number("model.penalty", self.penalty, least=0)
+
+
+def take_rows(fits: T, rows: slice | Integers | None) -> T:
+    """Some rows of a batch of fits. An array with one row for all stays as it is."""
+    if rows is None:
+        return fits
+    taken = {}
+    for field in fields(fits):
+        value = getattr(fits, field.name)
+        if isinstance(value, Detail):
+            taken[field.name] = take_rows(value, rows)
+        elif value is not None and len(value) > 1:
+            taken[field.name] = value[rows]
+    return replace(fits, **taken)  # type: ignore[arg-type]
+
+
+def stack(parts: list[T]) -> T:
+    """Batches of fits end to end. Each must have one row of variances per fit."""
+    joined = {}
+    for field in fields(parts[0]):
+        values = [getattr(part, field.name) for part in parts]
+        if values[0] is not None:
+            joined[field.name] = stack(values) if isinstance(values[0], Detail) else np.concatenate(values)
+    return replace(parts[0], **joined)  # type: ignore[arg-type]

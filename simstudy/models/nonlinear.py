@@ -1,0 +1,129 @@
+"""Fitting a model that is nonlinear in its parameters, on the compiled solver."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from simstudy.errors import number, one_of, whole
+from simstudy.models.model import Batch, Curve, Fitter, Penalised, Setting, Target, take_rows
+from simstudy.numerics.arrays import Array, frozen
+from simstudy.numerics.batch import call_kernel, fit_batch
+from simstudy.numerics.fits import Fits, VarianceRule
+from simstudy.numerics.quadrature import Quadrature, fine_enough
+from simstudy.numerics.solver import Kernel, Objective, objective
+
+_best_fits: dict[bytes, tuple[Array, float]] = {}
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A kernel for p parameters, with what the solver must know of it."""
+
+    kernel: Kernel
+    p: int
+    shape: tuple[int, ...] = ()
+    scratch_rows: int = 0
+    bounds: tuple[Array, Array] | None = None
+
+    def evaluate(self, theta: Array, features: Array) -> tuple[Array, Array]:
+        """Values (m,) and gradients (p, m) at one theta."""
+        out = np.empty((self.p + 1 + self.scratch_rows, features.shape[1]))
+        call_kernel(self.kernel, np.array(theta, float), frozen(features), frozen(self.shape, np.int64), out)
+        return out[self.p], out[: self.p]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NonlinearModel(Penalised):
+    """The optimiser is part of the estimator, so its settings are the model's.
+
+    `max_iter` caps the trial steps, and 0 evaluates at the start. `tol` bounds the relative fall in the sum
+    of squares at convergence. `damping` is "scaled" (by the Jacobian's columns) or "identity".
+    """
+
+    max_iter: int = 500
+    tol: float = 1e-8
+    damping: str = "scaled"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "max_iter", whole("model.max_iter", self.max_iter, least=0, most=10**9))
+        number("model.tol", self.tol, least=0, below=1)
+        one_of("model.damping", self.damping, ["scaled", "identity"])
+
+    def compiled(self, inputs: int) -> Compiled:
+        raise NotImplementedError
+
+    def features(self, x: Array) -> Array:
+        """What the kernel reads (..., k, n), for x (..., n, d)."""
+        return np.swapaxes(x, -1, -2)
+
+    def starter(self, target: Target) -> Callable[[Batch], Array]:
+        """A function giving the starts (B, k, p) for a whole batch, or (1, k, p) for all its rows."""
+        raise NotImplementedError
+
+    def search(self, target: Target) -> Array:
+        """The parameters (p,) of the closest fit to the target that can be found."""
+        raise NotImplementedError
+
+    def model_set(self) -> Any:
+        """What `search` depends on: the model without the settings of a replicate's fit."""
+        return replace(self, penalty=0.0, max_iter=0, tol=0.0)
+
+    def best_fit(self, target: Target) -> tuple[Array, float]:
+        """`search`, and the weighted sum of squares it reaches. Cells that differ only in noise share it."""
+        data = b"".join(array.tobytes() for array in (target.domain, target.x, target.y, target.weights))
+        key = hashlib.sha256(repr(self.model_set()).encode() + data).digest()
+        found = _best_fits.get(key)
+        if found is None:
+            theta = self.search(target)
+            values, _ = self.compiled(target.x.shape[1]).evaluate(theta, self.features(target.x))
+            found = _best_fits[key] = theta, float((target.y - values) ** 2 @ target.weights)
+        return found
+
+    def descend(self, target: Target, starts: Array, max_iter: int, tol: float) -> Fits:
+        """Fit the target from each of the starts (k, p), without a penalty. The fits come best first."""
+        trial = replace(self, penalty=0.0, max_iter=max_iter, tol=tol)
+        compiled, features = self.compiled(target.x.shape[1]), self.features(target.x)
+        problem = trial._objective(compiled, np.sqrt(target.weights))
+        y = np.broadcast_to(target.y, (len(starts), len(target.y)))
+        fits = fit_batch(
+            compiled.kernel, problem, features[None], y, starts[:, None], features[:, :1], rule=VarianceRule()
+        )
+        return take_rows(fits, np.argsort(fits.rss, kind="stable"))
+
+    def quadrature(self, truth: Curve, domain: Array) -> Quadrature:
+        return fine_enough(lambda x: truth(x)[None], domain, 200 if len(domain) == 1 else 1)
+
+    def distance(self, target: Target) -> float:
+        return np.nan if self.penalty else self.best_fit(target)[1]
+
+    def bind(self, setting: Setting) -> Fitter:
+        compiled = self.compiled(setting.points.shape[1])
+        design = None if setting.x is None else frozen(self.features(setting.x)[None])
+        problem = self._objective(compiled, setting.root_weights)
+        points, starter = frozen(self.features(setting.points)), self.starter(setting.target)
+
+        def fit(batch: Batch) -> Fits:
+            x = design if batch.x is None else self.features(batch.take(batch.x))
+            assert x is not None
+            starts = batch.take(starter(batch)) if batch.start is None else batch.start[None, None]
+            y = batch.take(batch.y)
+            return fit_batch(compiled.kernel, problem, x, y, starts, points, rule=setting.rule, detail=batch.detail)
+
+        return fit
+
+    def _objective(self, compiled: Compiled, root_weights: Array | None) -> Objective:
+        return objective(
+            compiled.p,
+            shape=compiled.shape,
+            scratch_rows=compiled.scratch_rows,
+            root_weights=root_weights,
+            penalty=self.penalty,
+            bounds=compiled.bounds,
+            scaled_damping=self.damping == "scaled",
+            max_iter=self.max_iter,
+            tol=self.tol,
+        )

@@ -1,0 +1,220 @@
+"""The batched fit behind studies, single fits and audits: solve, factorise, predict."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.numerics.arrays import Array, Integers, frozen
+from simstudy.numerics.delta import invert_factor, noise_scale, to_minimum_norm, unit_variance, weigh_root
+from simstudy.numerics.factor import combine_rows, orthogonalise, row_dot, solve_upper
+from simstudy.numerics.fits import CONVERGED, NOT_FINITE, Detail, Fits, VarianceRule
+from simstudy.numerics.jit import jit
+from simstudy.numerics.solver import Kernel, Objective, Workspace, linearise, minimise, workspace
+
+
+class _Request(NamedTuple):
+    points: Array
+    least_scale: Array
+    linear: bool
+    leverage_power: float  # negative for a constant noise scale
+    drop_null_space: bool
+    detail: bool
+
+
+class _Output(NamedTuple):
+    theta: Array
+    prediction: Array
+    unit_variance: Array
+    rss: Array
+    q: Array
+    df: Array
+    status: Integers
+    iterations: Integers
+    residuals: Array
+    leverage: Array
+    root: Array
+    rank: Integers
+    column_scale: Array
+
+
+def fit_batch(
+    kernel: Kernel,
+    objective: Objective,
+    x: Array,
+    y: Array,
+    starts: Array,
+    points: Array,
+    *,
+    rule: VarianceRule,
+    detail: bool = False,
+    linear_scale: Array | None = None,
+) -> Fits:
+    """Fit each row of y (B, n), keeping the best of k starts, and predict at points (d, m).
+
+    x is (B, d, n) and starts (B, k, p); either may have one entry that all fits share.
+    `linear_scale` (p,), the least scale of each column, declares the model linear: one exact step solves it.
+    """
+    (count, n), p, m = y.shape, starts.shape[2], points.shape[1]
+    kept = count if detail else 1  # without detail, every fit reuses one slot
+    out = _Output(
+        np.empty((count, p)),
+        np.empty((count, m)),
+        np.empty((count, m)),
+        np.empty(count),
+        np.empty(count),
+        np.empty(count),
+        np.empty(count, np.int64),
+        np.empty(count, np.int64),
+        np.zeros((kept, n)),
+        np.zeros((kept, n)),
+        np.zeros((kept, p, p)),
+        np.zeros(kept, np.int64),
+        np.ones((kept, p)),
+    )
+    request = _Request(
+        frozen(points),
+        frozen(np.zeros(p) if linear_scale is None else linear_scale),
+        linear_scale is not None,
+        -1.0 if rule.leverage_power is None else float(rule.leverage_power),
+        bool(rule.drop_null_space),
+        bool(detail),
+    )
+    _fit_all(kernel, objective, request, frozen(x), frozen(y), frozen(starts), out)
+    return Fits(
+        theta=out.theta,
+        prediction=out.prediction,
+        unit_variance=out.unit_variance,
+        multiplier=rule.multiplier(out.rss, out.df, n),
+        rss=out.rss,
+        q=out.q,
+        df=out.df,
+        status=out.status,
+        iterations=out.iterations,
+        detail=Detail(out.residuals, out.leverage, out.root, out.rank, out.column_scale) if detail else None,
+    )
+
+
+@jit
+def _fit_all(
+    kernel: Kernel, objective: Objective, request: _Request, x: Array, y: Array, starts: Array, out: _Output
+) -> None:
+    (count, n), p, m = y.shape, starts.shape[2], request.points.shape[1]
+    work = workspace(objective, n)
+    at_points, spare = np.empty((len(work.system), m)), np.empty((2, m))
+    needs_hat = request.detail or request.leverage_power >= 0.0 or objective.penalty > 0.0
+    hat_basis, candidate = np.empty((p if needs_hat else 0, n)), np.empty(p)
+    for b in range(count):
+        inputs, response, theta, slot = x[b % len(x)], y[b], out.theta[b], b % len(out.root)
+        root, scale = out.root[slot], out.column_scale[slot]
+        best, status, iterations = math.inf, NOT_FINITE, 0
+        for k in range(starts.shape[1]):
+            for j in range(p):
+                candidate[j] = starts[b % len(starts), k, j]
+            value, outcome, steps = 0.0, CONVERGED, 0
+            if not request.linear:
+                value, outcome, steps = minimise(kernel, objective, inputs, response, candidate, work)
+            if value < best or k == 0:
+                best, status, iterations = value, outcome, steps
+                for j in range(p):
+                    theta[j] = candidate[j]
+
+        linearise(kernel, objective, inputs, response, theta, work.system)
+        rss, rank = row_dot(work.system, p, p, n), -1
+        if status != NOT_FINITE:
+            rank = _factorise_at_solution(request, n, work, theta, root, scale)
+        q, df = float(rank), float(n - rank)
+        if rank >= 0 and (needs_hat or request.linear):
+            linearise(kernel, objective, inputs, response, theta, work.system)
+            rss = row_dot(work.system, p, p, n)
+            if needs_hat:
+                q, df = _use_hat_matrix(objective, request, work.system, root, rank, hat_basis, out, slot)
+
+        kernel(theta, request.points, objective.shape, at_points)
+        total = 0.0
+        for t in range(m):
+            out.prediction[b, t] = at_points[p, t]
+            total += at_points[p, t] ** 2
+        if rank >= 0 and total < math.inf:
+            unit_variance(root, rank, scale, request.drop_null_space, at_points, spare, out.unit_variance[b])
+        else:
+            status, rank, rss, q, df = NOT_FINITE, 0, math.nan, math.nan, math.nan
+            for t in range(m):
+                out.prediction[b, t] = out.unit_variance[b, t] = math.nan
+        out.rss[b], out.q[b], out.df[b], out.rank[slot] = rss, q, df, rank
+        out.status[b], out.iterations[b] = status, iterations
+
+
+@jit
+def _factorise_at_solution(
+    request: _Request, n: int, work: Workspace, theta: Array, root: Array, scale: Array
+) -> int:
+    """Fill the root and return the rank, or -1 if the Jacobian is not finite. A linear theta is solved here."""
+    p, lower = len(theta), work.exact
+    orthogonalise(work.system, p, p + 1 if request.linear else p, lower)
+    for j in range(p):
+        if not row_dot(lower, j, j, j + 1) + row_dot(work.system, j, j, n) < math.inf:
+            return -1
+    rank = invert_factor(lower, request.least_scale, work.system.shape[1], root, scale)
+    if rank < p and (request.linear or request.drop_null_space):
+        to_minimum_norm(root, rank)
+    if request.linear:
+        # `lower` now holds the scaled factor, and its last row the projections c of y.
+        for j in range(p):
+            work.step[j] = lower[p, j]
+        if rank == p:
+            solve_upper(lower, work.step)
+            for j in range(p):
+                theta[j] += work.step[j] / scale[j]
+        else:
+            for i in range(rank):  # θ = Wᵀ (W L) c
+                coordinate = 0.0
+                for j in range(p):
+                    coordinate += root[i, j] * scale[j] * row_dot(lower, j, p, p)
+                for j in range(p):
+                    theta[j] += coordinate * root[i, j]
+    return rank
+
+
+@jit
+def _use_hat_matrix(
+    objective: Objective,
+    request: _Request,
+    system: Array,
+    root: Array,
+    rank: int,
+    basis: Array,
+    out: _Output,
+    slot: int,
+) -> tuple[float, float]:
+    """Record residuals and leverages, give the root its noise scales, and return tr S and df.
+
+    The hat matrix is S = UᵀU with U = WJ.
+    """
+    p, n = len(root), basis.shape[1]
+    scales = np.ones(n)
+    for t in range(n):
+        out.residuals[slot, t], out.leverage[slot, t] = system[p, t], 0.0
+    for i in range(rank):
+        combine_rows(root, i, system, basis, i)
+        for t in range(n):
+            out.leverage[slot, t] += basis[i, t] ** 2
+    trace = square_trace = float(rank)
+    if objective.penalty > 0.0:
+        trace = square_trace = 0.0
+        for i in range(rank):
+            trace += row_dot(basis, i, i, n)
+            for j in range(i + 1):
+                square_trace += (1.0 if i == j else 2.0) * row_dot(basis, i, j, n) ** 2
+    if request.leverage_power >= 0.0:
+        for t in range(n):
+            scales[t] = noise_scale(system[p, t], out.leverage[slot, t], request.leverage_power)
+    if request.leverage_power >= 0.0 or objective.penalty > 0.0:
+        weigh_root(root, rank, basis, scales)
+    return trace, n - 2.0 * trace + square_trace
+
+
+@jit
+def call_kernel(kernel: Kernel, theta: Array, x: Array, shape: Integers, out: Array) -> None:
+    """A kernel is a C function, which Python cannot hand arrays to directly."""
+    kernel(theta, x, shape, out)

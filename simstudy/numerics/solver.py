@@ -1,0 +1,300 @@
+"""Levenberg-Marquardt with a trust region (Moré, 1978), for any kernel.
+
+It minimises Σ wᵢ (yᵢ - f(xᵢ, θ))² + penalty ‖θ‖² within bounds. A step solves (J Jᵀ + λD²) δ = J r, with λ
+such that ‖Dδ‖ is about the trust radius: by Cholesky while that is accurate, and by QR of J otherwise.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.numerics.arrays import Array, Integers, frozen
+from simstudy.numerics.factor import cholesky, gram, orthogonalise, row_dot, solve_lower, solve_upper
+from simstudy.numerics.fits import CAPPED, CONVERGED, NOT_FINITE, STALLED
+from simstudy.numerics.jit import jit
+
+Kernel = Callable[[Array, Array, Integers, Array], None]
+
+_EPS = 2.0**-52
+
+
+class Objective(NamedTuple):
+    """What is minimised and how, apart from the kernel and the data."""
+
+    shape: Integers  # passed to the kernel
+    scratch_rows: int  # rows the kernel needs beyond p + 1
+    root_weights: Array  # √w (n,), or empty
+    penalty: float
+    lower: Array  # (p,)
+    upper: Array  # (p,)
+    scaled_damping: bool  # D holds the longest each Jacobian row has been; otherwise D = I
+    max_iter: int  # trial steps, each one evaluation of the kernel
+    tol: float  # on the relative fall in the objective
+
+
+def objective(
+    p: int,
+    *,
+    shape: Sequence[int] = (),
+    scratch_rows: int = 0,
+    root_weights: Array | None = None,
+    penalty: float = 0.0,
+    bounds: tuple[Array, Array] | None = None,
+    scaled_damping: bool = True,
+    max_iter: int = 5000,
+    tol: float = 1e-22,
+) -> Objective:
+    """An `Objective` with the exact types it is compiled for. The defaults chase every digit."""
+    lower, upper = bounds or (np.full(p, -np.inf), np.full(p, np.inf))
+    return Objective(
+        frozen(shape, np.int64),
+        int(scratch_rows),
+        frozen(() if root_weights is None else root_weights),
+        float(penalty),
+        frozen(lower),
+        frozen(upper),
+        bool(scaled_damping),
+        int(max_iter),
+        float(tol),
+    )
+
+
+class Workspace(NamedTuple):
+    """Memory for one fit at a time."""
+
+    system: Array  # J (p rows), then r; a penalty adds p columns
+    normal: Array  # system systemᵀ
+    exact: Array  # its triangular factor by QR
+    stacked: Array  # [exact, √λ D]
+    factor: Array  # the triangular factor of the damped system
+    scale: Array  # D
+    step: Array
+    trial: Array
+    spare: Array
+
+
+@jit
+def workspace(objective: Objective, n: int) -> Workspace:
+    p = len(objective.lower)
+    return Workspace(
+        np.zeros((p + 1 + objective.scratch_rows, n + (p if objective.penalty > 0.0 else 0))),
+        np.zeros((p + 3, p + 3)),
+        np.zeros((p + 1, p)),
+        np.zeros((p + 1, 2 * p)),
+        np.zeros((p + 1, p)),
+        np.zeros(p),
+        np.zeros(p),
+        np.zeros(p),
+        np.zeros(p),
+    )
+
+
+@jit
+def linearise(kernel: Kernel, objective: Objective, x: Array, y: Array, theta: Array, system: Array) -> float:
+    """Fill `system` with the weighted Jacobian and residuals at theta, and return the objective."""
+    p, n = len(theta), len(y)
+    kernel(theta, x, objective.shape, system)
+    for i in range(n):
+        system[p, i] = y[i] - system[p, i]
+    if len(objective.root_weights):
+        for j in range(p + 1):
+            for i in range(n):
+                system[j, i] *= objective.root_weights[i]
+    if objective.penalty > 0.0:
+        for j in range(p):
+            for i in range(p):
+                system[j, n + i] = math.sqrt(objective.penalty) if i == j else 0.0
+            system[p, n + j] = -math.sqrt(objective.penalty) * theta[j]
+    return row_dot(system, p, p, system.shape[1])
+
+
+@jit
+def _hold_at_bounds(objective: Objective, theta: Array, system: Array) -> None:
+    """Zero the Jacobian row of each parameter that is pressed against a bound."""
+    p, length = len(theta), system.shape[1]
+    for j in range(p):
+        if theta[j] <= objective.lower[j] or theta[j] >= objective.upper[j]:
+            pull = row_dot(system, j, p, length)
+            if (theta[j] <= objective.lower[j] and pull <= 0) or (theta[j] >= objective.upper[j] and pull >= 0):
+                for i in range(length):
+                    system[j, i] = 0.0
+
+
+@jit
+def _normal_equations(objective: Objective, theta: Array, work: Workspace) -> bool:
+    """Form J Jᵀ and J r, and update D. False if the Jacobian is not finite."""
+    p = len(theta)
+    _hold_at_bounds(objective, theta, work.system)
+    gram(work.system, p + 1, work.normal)
+    for j in range(p):
+        if not work.normal[j, j] < math.inf:
+            return False
+    for j in range(p):
+        work.scale[j] = max(work.scale[j], math.sqrt(work.normal[j, j])) if objective.scaled_damping else 1.0
+    return True
+
+
+@jit
+def _scaled_norm(scale: Array, vector: Array) -> float:
+    total = 0.0
+    for j in range(len(vector)):
+        total += (scale[j] * vector[j]) ** 2
+    return math.sqrt(total)
+
+
+@jit
+def _factorise(work: Workspace, damping: float, by_qr: bool) -> bool:
+    """Factorise the damped system into work.factor. False if Cholesky will not do."""
+    p = len(work.step)
+    if not by_qr:
+        for j in range(p):
+            work.spare[j] = damping * work.scale[j] ** 2
+        # A damped step need only point downhill; an undamped one decides convergence.
+        return cholesky(work.normal, work.spare, p, 1e-13 if damping > 0.0 else 1e-9, work.factor)
+    for i in range(p + 1):
+        for j in range(p):
+            work.stacked[i, j] = work.exact[i, j] if j <= i else 0.0
+            work.stacked[i, p + j] = math.sqrt(damping) * work.scale[j] if j == i else 0.0
+    orthogonalise(work.stacked, p, p + 1, work.factor)
+    return True
+
+
+@jit
+def _trust_step(work: Workspace, radius: float, damping: float, by_qr: bool) -> tuple[float, float]:
+    """Put a step of about `radius` in work.step, or the Gauss-Newton step if that is shorter.
+
+    Newton's method on 1/‖Dδ(λ)‖, from the last λ. Returns λ and ‖Dδ‖, or a negative length if QR is needed.
+    """
+    p = len(work.step)
+    low, high, tried_undamped, length = 0.0, math.inf, False, 0.0
+    for attempt in range(12):
+        if not _factorise(work, damping, by_qr):
+            return damping, -1.0
+        for j in range(p):
+            work.step[j] = work.factor[p, j]
+        solve_upper(work.factor, work.step)
+        length = _scaled_norm(work.scale, work.step)
+        close = length <= 1.3 * radius and (damping == 0.0 or length >= 0.7 * radius)
+        if close or length == 0.0 or attempt == 11:
+            break
+        tried_undamped |= damping == 0.0
+        low, high = (low, damping) if length < radius else (damping, high)
+        for j in range(p):
+            work.spare[j] = work.scale[j] ** 2 * work.step[j] / length
+        solve_lower(work.factor, work.spare)
+        slope = 0.0
+        for j in range(p):
+            slope += work.spare[j] ** 2
+        damping += (length - radius) / (radius * slope)
+        if not low < damping < high:
+            if high == math.inf:
+                damping = max(10.0 * low, 1e-30)
+            else:
+                damping = max(math.sqrt(low * high), 1e-3 * high) if low > 0.0 or tried_undamped else 0.0
+    return damping, length
+
+
+@jit
+def _propose(objective: Objective, theta: Array, work: Workspace, damped_part: float) -> tuple[float, bool]:
+    """Put θ + δ, cut to the bounds, in work.trial. Returns the fall predicted, and whether it was cut."""
+    p, cut = len(theta), False
+    for j in range(p):
+        free = theta[j] + work.step[j]
+        work.trial[j] = min(max(free, objective.lower[j]), objective.upper[j])
+        cut |= work.trial[j] != free
+    if not cut:
+        return row_dot(work.factor, p, p, p) + damped_part, False
+    fall = 0.0
+    for i in range(p):
+        move = work.trial[i] - theta[i]
+        fall += move * (2.0 * work.normal[p, i] - move * work.normal[i, i])
+        for j in range(i):
+            fall -= 2.0 * move * work.normal[i, j] * (work.trial[j] - theta[j])
+    return fall, True
+
+
+@jit
+def _is_flat(objective: Objective, work: Workspace, negligible: float) -> bool:
+    """Whether no one parameter promises a fall above `negligible`. Only scaled damping can tell."""
+    p = len(work.step)
+    for j in range(p):
+        if objective.scaled_damping and work.normal[p, j] ** 2 > negligible * work.normal[j, j]:
+            return False
+    return True
+
+
+@jit
+def minimise(
+    kernel: Kernel, objective: Objective, x: Array, y: Array, theta: Array, work: Workspace
+) -> tuple[float, int, int]:
+    """Move theta (p,) to a minimum for inputs x (d, n) and y (n,). Returns objective, status, iterations."""
+    p, system = len(theta), work.system
+    signal = 0.0
+    for i in range(len(y)):
+        signal += (y[i] * objective.root_weights[i] if len(objective.root_weights) else y[i]) ** 2
+    for j in range(p):
+        theta[j] = min(max(theta[j], objective.lower[j]), objective.upper[j])
+        work.scale[j] = 0.0
+    value = linearise(kernel, objective, x, y, theta, system)
+    if not (value < math.inf and _normal_equations(objective, theta, work)):
+        return math.inf, NOT_FINITE, 0
+    if objective.max_iter == 0:
+        return value, CONVERGED, 0
+    radius = max(_scaled_norm(work.scale, theta), 1e-2 * math.sqrt(value) if objective.scaled_damping else 1.0)
+    damping, last_fall, iterations = 0.0, math.inf, 0
+    by_qr, shrunk, system_is_current = False, False, True
+    while iterations < objective.max_iter:
+        damping, length = _trust_step(work, radius, damping, by_qr)
+        if length < 0.0:
+            if not system_is_current:
+                linearise(kernel, objective, x, y, theta, system)
+                _hold_at_bounds(objective, theta, system)
+            orthogonalise(system, p, p + 1, work.exact)
+            by_qr = True
+            continue
+        if length == 0.0:
+            return value, CONVERGED, iterations
+        fall, cut = _propose(objective, theta, work, damping * length**2)
+        newton = damping == 0.0 and not cut
+        round_off = 4 * _EPS * math.sqrt(value) * (math.sqrt(signal) + math.sqrt(value)) + _EPS**2 * signal
+        negligible = max(max(objective.tol, 1e-8) * value, round_off) * 1e3
+        iterations += 1
+        if fall <= round_off and not (newton or cut):
+            if shrunk:
+                return value, CONVERGED if _is_flat(objective, work, negligible) else STALLED, iterations
+            radius, damping = 16.0 * radius, damping / 16.0
+            continue
+
+        new_value = linearise(kernel, objective, x, y, work.trial, system)
+        gain = value - new_value
+        ratio = gain / fall if fall > 0.0 and new_value < math.inf else -math.inf
+        # Near the minimum the objective is too coarse to judge a step, but Gauss-Newton still gains digits.
+        polishing = newton and fall <= round_off and gain >= -1e3 * round_off
+        small = max(fall, abs(gain)) <= objective.tol * value
+        if newton:
+            done = small or (polishing and (fall >= 0.9 * last_fall or fall <= _EPS**2 * signal))
+        else:
+            done = small and ratio < 0.75 and not cut and _is_flat(objective, work, negligible)
+        system_is_current = (ratio > 1e-4 or polishing) and new_value < math.inf
+        if system_is_current and not done:
+            by_qr = False
+            if not _normal_equations(objective, work.trial, work):
+                linearise(kernel, objective, x, y, theta, system)
+                _normal_equations(objective, theta, work)
+                ratio, polishing, system_is_current = -math.inf, False, False
+        if system_is_current:
+            value, last_fall = new_value, fall if newton else math.inf
+            for j in range(p):
+                theta[j] = work.trial[j]
+        if done:
+            return value, CONVERGED, iterations
+        if ratio < 0.25 and not polishing:
+            # The minimum of the parabola through the two values and the slope, kept within [0.1, 0.5].
+            factor = min(max(1.0 / (2.0 - ratio), 0.1), 0.5)
+            radius, damping, shrunk = factor * min(radius, length), damping / factor, True
+        elif ratio > 0.75:
+            factor = 8.0 if abs(ratio - 1.0) < 1e-3 and not shrunk else 2.0
+            radius, damping, shrunk = max(radius, factor * length), damping / factor, False
+    return value, CAPPED, iterations

@@ -13,6 +13,8 @@ from simstudy.expressions.tree import Node, apply, constant, variable
 MAX_LENGTH = 5000
 MAX_DEPTH = 150
 
+Extra = tuple[tuple[str, int], ...]
+
 _TOKEN = re.compile(
     r"""(?P<literal>'[^']*'|"[^"]*"|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)
       | `(?P<quoted>[^`]+)`
@@ -42,18 +44,19 @@ _OPERATORS: dict[type, str] = {
 }
 
 
-def parse(text: str | float) -> Node:
+def parse(text: str | float, extra: Extra = ()) -> Node:
     """Parse arithmetic, comparisons, `and`, `or`, `not`, `in [...]` and calls of the usual functions.
 
     `^` is a power. Any word is a name, `lambda` and `truth.C` included; other names go in backticks.
+    `extra` lists further functions, each with its number of arguments, that the caller will resolve.
     """
     if not isinstance(text, str | int | float):
         raise InputError(f"An expression must be text, such as 'a*exp(-b*x)', not {text!r}.")
-    return _parse(str(text).strip())
+    return _parse(str(text).strip(), extra)
 
 
 @lru_cache(maxsize=1024)
-def _parse(text: str) -> Node:
+def _parse(text: str, extra: Extra) -> Node:
     if len(text) > MAX_LENGTH:
         raise InputError(f"An expression can have at most {MAX_LENGTH:,} characters, not {len(text):,}.")
     leaves: dict[str, Node] = {}
@@ -72,7 +75,7 @@ def _parse(text: str) -> Node:
     try:
         with warnings.catch_warnings(action="ignore"):
             syntax = ast.parse(_TOKEN.sub(hide, text).strip(), mode="eval")
-        return _convert(syntax.body, leaves, depth=0)
+        return _convert(syntax.body, leaves, dict(extra), depth=0)
     except InputError:
         raise
     except OverflowError:
@@ -91,12 +94,12 @@ def _excerpt(text: str) -> str:
     return " ".join(text.split()) if len(text) <= 80 else text[:77] + "..."
 
 
-def _convert(syntax: ast.expr, leaves: dict[str, Node], depth: int) -> Node:
+def _convert(syntax: ast.expr, leaves: dict[str, Node], extra: dict[str, int], depth: int) -> Node:
     if depth > MAX_DEPTH:
         raise RecursionError
 
     def inner(child: ast.expr) -> Node:
-        return _convert(child, leaves, depth + 1)
+        return _convert(child, leaves, extra, depth + 1)
 
     match syntax:
         case ast.Constant(value=str(text)):
@@ -124,7 +127,7 @@ def _convert(syntax: ast.expr, leaves: dict[str, Node], depth: int) -> Node:
             sides = [inner(side) for side in (left, *others)]
             node = _join("and", [apply(_OPERATORS[type(op)], *sides[i : i + 2]) for i, op in enumerate(ops)])
         case ast.Call(func=ast.Name(id=placeholder), args=arguments, keywords=[]) if placeholder in leaves:
-            node = _call(str(leaves[placeholder].value), [inner(argument) for argument in arguments])
+            node = _call(str(leaves[placeholder].value), [inner(argument) for argument in arguments], extra)
         case _:
             raise SyntaxError
     if node.kind == "number" and not math.isfinite(node.value):
@@ -136,11 +139,11 @@ def _join(kind: str, nodes: list[Node]) -> Node:
     return reduce(lambda left, right: apply(kind, left, right), nodes)
 
 
-def _call(name: str, arguments: list[Node]) -> Node:
-    if name not in FUNCTIONS and name not in ALIASES:
-        raise unknown("function", name, FUNCTIONS)
+def _call(name: str, arguments: list[Node], extra: dict[str, int]) -> Node:
+    if name not in {*FUNCTIONS, *ALIASES, *extra}:
+        raise unknown("function", name, [*FUNCTIONS, *extra])
     kind = ALIASES.get(name, name)
-    count = len(OPERATIONS[kind].derivatives)
+    count = extra.get(kind) or len(OPERATIONS[kind].derivatives)
     if len(arguments) != count:
         raise InputError(f"`{name}` takes {count} argument{'s' * (count > 1)}, not {len(arguments)}.")
-    return apply(kind, *arguments)
+    return Node(kind, tuple(arguments)) if kind in extra else apply(kind, *arguments)

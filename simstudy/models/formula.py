@@ -32,7 +32,10 @@ class Formula(NonlinearModel):
     def __post_init__(self) -> None:
         super().__post_init__()
         parse(self.expr)
-        for key, value, example in (("start", self.start, "{a:1,b:2}"), ("bounds", self.bounds, "{a:[0,inf]}")):
+        for key, value, example in (
+            ("start", self.start, "{a:1,b:2}"),
+            ("bounds", self.bounds, "{a:[0,inf]}"),
+        ):
             if not isinstance(value, Mapping | None):
                 raise InputError(f"`{key}` must map parameter names to values, as in {example}, not {value!r}.")
         for name, guess in (self.start or {}).items():
@@ -65,11 +68,14 @@ class Formula(NonlinearModel):
         return 2e-6 + 3e-9 * n * len(list(walk(parse(self.expr))))
 
     def _limits(self, inputs: int) -> tuple[Array, Array]:
-        limits = {name: (-math.inf, math.inf) for name in self.parameters(inputs)}
+        limits = dict.fromkeys(self.parameters(inputs), (-math.inf, math.inf))
         for name, pair in (self.bounds or {}).items():
             try:
                 low, high = pair
-                limits[name] = (-math.inf if low is None else float(low), math.inf if high is None else float(high))
+                limits[name] = (
+                    -math.inf if low is None else float(low),
+                    math.inf if high is None else float(high),
+                )
             except (TypeError, ValueError):
                 raise InputError(f"The bounds of `{name}` must be [low, high], not {pair!r}.") from None
             low, high = limits[name]
@@ -87,7 +93,10 @@ class Formula(NonlinearModel):
 
     def features(self, x: Array) -> Array:
         _, expressions = compile_formula(parse(self.expr), self.parameters(x.shape[-1]))
-        features, inputs = np.empty((*x.shape[:-2], len(expressions), x.shape[-2])), named_inputs(x, self.inputs)
+        features, inputs = (
+            np.empty((*x.shape[:-2], len(expressions), x.shape[-2])),
+            named_inputs(x, self.inputs),
+        )
         for row, expression in enumerate(expressions):
             try:
                 features[..., row, :] = evaluate(expression, inputs)

@@ -8,8 +8,8 @@ import numpy as np
 from simstudy.errors import InputError
 from simstudy.models.model import Batch, Curve, Fitter, Penalised, Setting, Target, stack, take_rows
 from simstudy.numerics.arrays import Array
-from simstudy.numerics.fits import Fits, VarianceRule
 from simstudy.numerics.batch import fit_batch
+from simstudy.numerics.fits import Fits, VarianceRule
 from simstudy.numerics.kernels import linear_kernel
 from simstudy.numerics.quadrature import Quadrature, fine_enough
 from simstudy.numerics.smoother import Smoother, smoother

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from simstudy.errors import one_of
-from simstudy.models.model import Batch, Fitter, Model, Setting
-from simstudy.numerics.fits import Fits
+from simstudy.models.model import Batch, Fitter, Setting
+from simstudy.numerics.fits import Detail, Fits
 
 _CHOSEN = ("prediction", "unit_variance", "multiplier", "rss", "q", "df", "status", "iterations")
 
@@ -25,14 +25,17 @@ def candidates(model: Any) -> list[Any]:
     return [replace(model, size=size, select=None) for size in range(model.least_size, int(model.size) + 1)]
 
 
-def selecting(model: Model, sizes: list[int], fitters: list[Fitter], setting: Setting) -> Fitter:
-    """Fit every size and keep the least n log(RSS/n) + k q: k = 2 for AIC, log n for BIC.
+def bind(model: Any, setting: Setting) -> Fitter:
+    """The model's fitter. With `select`, it fits every size and keeps the least n log(RSS/n) + k q,
+    where k is 2 for AIC and log n for BIC.
 
     The variance is the chosen model's own, as if no choice had been made. That is common practice, and
     what a study of coverage after selection is meant to expose.
     """
-    price = 2.0 if getattr(model, "select", None) == "aic" else np.log(setting.n)
-    return partial(_fit_and_choose, sizes, fitters, price)
+    if not getattr(model, "select", None):
+        return model.bind(setting)
+    options, price = candidates(model), 2.0 if model.select == "aic" else np.log(setting.n)
+    return partial(_fit_and_choose, [each.size for each in options], [each.bind(setting) for each in options], price)
 
 
 def _fit_and_choose(sizes: list[int], fitters: list[Fitter], price: float, batch: Batch) -> Fits:
@@ -45,6 +48,8 @@ def _fit_and_choose(sizes: list[int], fitters: list[Fitter], price: float, batch
         fits = fitter(batch)
         score = np.where(fits.df >= 1, n * np.log(np.maximum(fits.rss, round_off)) + price * fits.q, np.inf)
         values = {name: getattr(fits, name) for name in _CHOSEN} | {"selected_size": np.full(count, size)}
+        if fits.detail:
+            values |= {"residuals": fits.detail.residuals, "leverage": fits.detail.leverage}
         better = score < least
         least[better] = score[better]
         for name, value in values.items():
@@ -53,4 +58,8 @@ def _fit_and_choose(sizes: list[int], fitters: list[Fitter], price: float, batch
                 chosen[name][better] = value[better]
             else:
                 chosen[name] = value.copy()
-    return Fits(theta=np.empty((count, 0)), **chosen)
+    no_parameters, detail = np.empty((count, 0)), None
+    if batch.detail:
+        no_root = np.empty((count, 0, 0)), np.zeros(count, np.int64), no_parameters
+        detail = Detail(chosen.pop("residuals"), chosen.pop("leverage"), *no_root)
+    return Fits(theta=no_parameters, detail=detail, **chosen)

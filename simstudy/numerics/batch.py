@@ -146,9 +146,7 @@ def _fit_all(
 
 
 @jit
-def _factorise_at_solution(
-    request: _Request, n: int, work: Workspace, theta: Array, root: Array, scale: Array
-) -> int:
+def _factorise_at_solution(request: _Request, n: int, work: Workspace, theta: Array, root: Array, scale: Array) -> int:
     """Fill the root and return the rank, or -1 if the Jacobian is not finite. A linear theta is solved here."""
     p, lower = len(theta), work.exact
     orthogonalise(work.system, p, p + 1 if request.linear else p, lower)

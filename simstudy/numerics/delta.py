@@ -114,9 +114,7 @@ def _squared_norms(root: Array, first: int, last: int, gradients: Array, spare: 
 
 
 @jit
-def unit_variance(
-    root: Array, rank: int, scale: Array, drop: bool, gradients: Array, spare: Array, out: Array
-) -> None:
+def unit_variance(root: Array, rank: int, scale: Array, drop: bool, gradients: Array, spare: Array, out: Array) -> None:
     """out (m,) = ‖Wg‖² for each column g of gradients (p, m); inf if g is not estimable. spare is (2, m)."""
     p = len(scale)
     _squared_norms(root, 0, rank, gradients, spare, out)

@@ -70,6 +70,7 @@ class Detail:
     root: Array  # (B, p, p)
     rank: Integers  # (B,)
     column_scale: Array  # (B, p)
+    resampled: Array | None = None  # (B, R, p) bootstrap refits, if that is the method
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,8 @@ class Fits:
     iterations: Integers  # (B,)
     detail: Detail | None = None
     selected_size: Integers | None = None  # (B,)
+    failure: np.ndarray | None = None  # (B,) reasons, where the status is not reason enough
+    warning: np.ndarray | None = None  # (B,)
 
     @property
     def variance(self) -> Array:

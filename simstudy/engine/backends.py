@@ -1,0 +1,188 @@
+"""Where blocks run: joblib's threads or processes, or a Dask cluster."""
+
+import os
+import sys
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from joblib import Parallel, delayed, effective_n_jobs, parallel_config
+from threadpoolctl import threadpool_limits
+
+from simstudy.engine.blocks import Done, Prepared, run_block
+from simstudy.engine.cells import Job
+from simstudy.engine.remote import Parcel, pack, run_parcel, start_worker, this_process
+from simstudy.engine.schedule import Block
+from simstudy.errors import InputError, one_of
+
+BACKENDS = ("auto", "threads", "processes", "dask")
+
+
+@dataclass(frozen=True)
+class Pool:
+    """`run` yields each block that finishes, with its result. It omits those whose worker died."""
+
+    workers: int
+    block_seconds: float  # long enough to hide the cost of sending a block
+    run: Callable[[Sequence[Block]], Iterator[tuple[Block, Done]]]
+
+
+@dataclass(frozen=True)
+class Resources:
+    """`backend` is one of `BACKENDS` or a Dask client; `address` is a Dask scheduler's.
+
+    "auto" takes an active Dask client if there is one, threads for compiled work, and otherwise processes.
+    `timeout` is the most seconds that one replicate may take.
+    """
+
+    n_jobs: int = -1
+    backend: Any = "auto"
+    address: str | None = None
+    timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.n_jobs, bool) or not isinstance(self.n_jobs, int) or not self.n_jobs:
+            raise InputError(f"`n_jobs` must be a number of workers, or -1 for all cores, not {self.n_jobs!r}.")
+        if not hasattr(self.backend, "submit"):
+            one_of("backend", self.backend, BACKENDS)
+        if self.address and self.backend != "dask":
+            raise InputError("`backend.address` names a Dask scheduler, so it needs `backend=dask`.")
+        if self.timeout is not None and self.backend == "threads":
+            raise InputError("A thread cannot be stopped, so `timeout` needs `backend=processes`.")
+
+    @property
+    def workers(self) -> int:
+        with parallel_config(backend="threading"):
+            return effective_n_jobs(self.n_jobs)
+
+
+def open_pool(resources: Resources, jobs: Sequence[Job], modules: set[str]) -> AbstractContextManager[Pool]:
+    """One pool for a whole run. `modules` are the user's own, which travel with the blocks."""
+    run_id, sender = uuid.uuid4().hex, this_process()
+    packed = lru_cache(maxsize=64)(lambda block_jobs: pack(block_jobs.jobs, modules))
+
+    def parcel(block: Block) -> Parcel:
+        return Parcel(run_id, sender, packed(_SameKeys(block.jobs)), block.start, block.stop, resources.timeout)
+
+    backend = resources.backend
+    if backend == "dask" or not isinstance(backend, str) or (backend == "auto" and _active_client()):
+        return _dask_pool(resources, parcel)
+    is_python = any(job.recipe.needs.seconds is None for job in jobs)
+    if backend == "processes" or resources.timeout or (backend == "auto" and is_python and resources.workers > 1):
+        return _process_pool(resources, parcel)
+    return _thread_pool(resources.workers)
+
+
+@dataclass(frozen=True, eq=False)
+class _SameKeys:
+    jobs: tuple[Job, ...]
+
+    def __hash__(self) -> int:
+        return hash(tuple(job.key for job in self.jobs))
+
+    def __eq__(self, other: Any) -> bool:
+        return [job.key for job in self.jobs] == [job.key for job in other.jobs]
+
+
+def _numbered(index: int, function: Callable[..., Done], *arguments: Any) -> tuple[int, Done]:
+    return index, function(*arguments)
+
+
+def _each_finished(
+    parallel: Parallel, blocks: Sequence[Block], call: Callable[[Block], tuple[Any, ...]]
+) -> Iterator[tuple[Block, Done]]:
+    results = parallel(delayed(_numbered)(index, *call(block)) for index, block in enumerate(blocks))
+    try:
+        for index, done in results:
+            yield blocks[index], done
+    except GeneratorExit:
+        # Closed instead, joblib would warn of unused results on top of the error that ended the run.
+        results.throw(GeneratorExit)
+
+
+@contextmanager
+def _thread_pool(workers: int) -> Iterator[Pool]:
+    cache = Prepared()
+    with (
+        threadpool_limits(1),
+        Parallel(workers, backend="threading", return_as="generator_unordered", batch_size=1) as parallel,
+    ):
+
+        def run(blocks: Sequence[Block]) -> Iterator[tuple[Block, Done]]:
+            return _each_finished(
+                parallel, blocks, lambda block: (run_block, block.jobs, block.start, block.stop, cache)
+            )
+
+        yield Pool(workers, 0.05, run)
+
+
+@contextmanager
+def _process_pool(resources: Resources, parcel: Callable[[Block], Parcel]) -> Iterator[Pool]:
+    workers = resources.workers
+
+    def run(blocks: Sequence[Block]) -> Iterator[tuple[Block, Done]]:
+        # joblib keeps its worker processes from call to call, and replaces them after a death. Asked for
+        # one worker it would use this process, which cannot be stopped: so ask for two, and feed one.
+        for wave in [blocks] if workers > 1 else [[block] for block in blocks]:
+            with parallel_config("loky", inner_max_num_threads=1, initializer=start_worker, initargs=(os.getpid(),)):
+                parallel = Parallel(max(workers, 2), return_as="generator_unordered", batch_size=1)
+            try:
+                yield from _each_finished(parallel, wave, lambda block: (run_parcel, parcel(block)))
+            except BrokenProcessPool:
+                continue
+
+    yield Pool(workers, min(0.2, (resources.timeout or 1) / 8), run)
+
+
+def _active_client() -> Any:
+    try:
+        return sys.modules["distributed"].default_client() if "distributed" in sys.modules else None
+    except ValueError:
+        return None
+
+
+@contextmanager
+def _dask_client(resources: Resources) -> Iterator[Any]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("`backend=dask` needs Dask: pip install 'simstudy[dask]'.") from None
+    if not resources.address:
+        client = _active_client() if isinstance(resources.backend, str) else resources.backend
+        if client is None:
+            raise InputError("`backend=dask` needs `backend.address=tcp://HOST:PORT`, or an active Dask client.")
+        yield client
+        return
+    try:
+        client = Client(resources.address, timeout=10, set_as_default=False)
+    except (OSError, ValueError):
+        raise InputError(f"No Dask scheduler answers at {resources.address}; check `backend.address`.") from None
+    with client:
+        yield client
+
+
+@contextmanager
+def _dask_pool(resources: Resources, parcel: Callable[[Block], Parcel]) -> Iterator[Pool]:
+    """Dask's own futures, because joblib's Dask back end hangs on a task that always kills its worker."""
+    with _dask_client(resources) as client:
+        from distributed import KilledWorker, as_completed
+
+        def run(blocks: Sequence[Block]) -> Iterator[tuple[Block, Done]]:
+            pending = {client.submit(run_parcel, parcel(block), pure=False): block for block in blocks}
+            try:
+                for future in as_completed(list(pending), loop=client.loop):
+                    block = pending.pop(future)
+                    try:
+                        yield block, future.result()
+                    except KilledWorker:
+                        continue
+            finally:
+                client.cancel(list(pending))
+
+        # Workers may still be joining, so the pool is never taken to be smaller than `n_jobs`.
+        workers = max(sum(client.nthreads().values()), resources.workers)
+        yield Pool(workers, min(0.4, (resources.timeout or 4) / 8), run)

@@ -1,0 +1,91 @@
+"""The engine's view of a study: cells, each with a recipe."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from simstudy.engine.streams import Scope
+from simstudy.engine.sums import Partial
+
+Columns = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Output:
+    """What a range of one cell's replicates leaves behind.
+
+    `replicates` has equally long columns, sorted by "replicate". A "failure" column, needed only when
+    something failed, holds the reason or None.
+    """
+
+    replicates: Columns
+    constants: Mapping[str, Any] = field(default_factory=dict)  # numbers, text and 1-D arrays
+    sums: Sequence[Partial] = ()
+    sum_names: Sequence[str] = ()
+    samples: Sequence[Mapping[str, Any]] = ()
+    traceback: str | None = None  # of the first failure
+
+    @property
+    def successes(self) -> int:
+        failures = self.replicates.get("failure")
+        return len(self.replicates["replicate"]) if failures is None else failures.tolist().count(None)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the runner must know to schedule a recipe."""
+
+    stream: str  # names the random stream: a digest of data factors alone
+    data: str  # cells that agree on this share one draw
+    batch: int = 1  # replicates per stream
+    divisible: bool = True  # part of a batch costs only its share
+    seconds: float | None = None  # per replicate, roughly; None for Python code, which needs processes
+    prepared_bytes: int = 0
+
+
+class Recipe(Protocol):
+    """How one cell's replicates are made. It is pickled to reach other processes."""
+
+    @property
+    def needs(self) -> Needs: ...
+
+    @property
+    def code(self) -> Mapping[str, Any]:
+        """The users' functions and objects that the results depend on, by role."""
+
+    def prepare(self) -> Any:
+        """The work that all replicates share, whatever the seed."""
+
+    def draw(self, prepared: Any, rng: np.random.Generator, scope: Scope) -> Any:
+        """The data of one whole batch."""
+
+    def analyse(self, prepared: Any, data: Any, scope: Scope) -> Any:
+        """Results for the replicates `scope.start` to `scope.stop` of that batch."""
+
+    def collect(self, prepared: Any, results: list[Any]) -> Output:
+        """Consecutive results of `analyse`, as tables."""
+
+    def show(self, data: Any, row: int) -> Any:
+        """One replicate of a batch, as a user would want to see it."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`factors` are the columns that name the cell; `settings` are all that its results depend on."""
+
+    factors: Mapping[str, Any]
+    settings: Mapping[str, Any]
+    recipe: Recipe
+    seed: int | None = None  # None leaves it to the run
+
+
+@dataclass(frozen=True)
+class Job:
+    """A cell with its seed and code settled. `key` names its results in a store."""
+
+    key: str
+    setup: str  # the same for every seed
+    seed: int
+    recipe: Recipe

@@ -1,0 +1,192 @@
+"""Fingerprints of users' code, so that a store never mixes the results of two versions.
+
+A function is its bytecode, which ignores comments, docstrings and layout, with its defaults and the
+globals and closed-over values that it reads. Installed libraries count by name only.
+"""
+
+import dis
+import hashlib
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+_MUTATORS = {"append", "add", "extend", "update", "setdefault", "clear", "pop", "insert", "put", "write"}
+_NO_EFFECT = {"NOP", "EXTENDED_ARG", "NOT_TAKEN"}
+_CLASS_NOISE = {"__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__"}
+
+
+@dataclass
+class Fingerprint:
+    """A digest for each of the user's functions that was reached, and the modules they live in."""
+
+    parts: dict[str, str] = field(default_factory=dict)
+    modules: set[str] = field(default_factory=set)
+    by_name_only: bool = False  # for telling values apart, where an edit must not make a new value
+    _seen: dict[int, tuple[Any, str]] = field(default_factory=dict)
+
+    def add(self, role: str, value: Any) -> None:
+        self.parts[role] = _short(self.text(value))
+
+    def text(self, value: Any) -> str:
+        """Text that changes whenever the value's behaviour might."""
+        if value is None or isinstance(value, bool | int | float | complex | str | bytes | np.generic | Path):
+            return repr(value)
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value, "..."  # also keeps the value alive, so its id is not reused
+            self._seen[id(value)] = value, _short(self._compound(value))
+        return self._seen[id(value)][1]
+
+    def _compound(self, value: Any) -> str:
+        if isinstance(value, np.ndarray) and value.dtype != object:
+            return f"{value.dtype}{value.shape}" + hashlib.sha256(value.tobytes()).hexdigest()
+        if isinstance(value, Mapping):
+            return str(sorted((self.text(key), self.text(each)) for key, each in value.items()))
+        if isinstance(value, list | tuple):
+            return str([self.text(each) for each in value])
+        if isinstance(value, set | frozenset):
+            return str(sorted(self.text(each) for each in value))
+        if isinstance(value, partial):
+            return self.text((value.func, value.args, value.keywords))
+        if isinstance(value, MethodType):
+            return self.text((value.__func__, value.__self__))
+        if isinstance(value, ModuleType):
+            return value.__name__
+        if isinstance(value, property):
+            return self.text(value.fget)
+        if isinstance(value, FunctionType | type):
+            return self._definition(value)
+        if wrapped := getattr(value, "__wrapped__", None):  # lru_cache, numba, staticmethod
+            return self.text(wrapped)
+        return self.text((type(value), _state(value)))
+
+    def _definition(self, value: Any) -> str:
+        name = value.__name__
+        if self.by_name_only or not is_users(value.__module__):
+            # A library's decorator may still hold the user's function.
+            return name + self.text(getattr(value, "__wrapped__", None))
+        self.modules.add(value.__module__)
+        if isinstance(value, type):
+            members = {key: each for key, each in vars(value).items() if key not in _CLASS_NOISE}
+            members = {key: each for key, each in members.items() if callable(each) or not key.startswith("_")}
+            body = self.text((value.__bases__, members))
+        else:
+            body = self.text((value.__defaults__, value.__kwdefaults__, dict(self._reads(value))))
+            body += _bytecode(value.__code__)
+        self.parts[name] = _short(self.parts.get(name, "") + body)
+        return name + body
+
+    def _reads(self, function: FunctionType) -> Iterator[tuple[str, Any]]:
+        """The outside values that a function reads, without the counters and caches it writes to."""
+        codes = list(_nested(function.__code__))
+        steps = [step for code in codes for step in dis.get_instructions(code)]
+        attributes = {name for code in codes for name in code.co_names}
+        scope = {step.argval: function.__globals__.get(step.argval) for step in steps if "GLOBAL" in step.opname}
+        scope |= {step.argval: sys.modules.get(step.argval) for step in steps if step.opname == "IMPORT_NAME"}
+        for name, holder in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            try:
+                scope[name] = holder.cell_contents
+            except ValueError:
+                continue
+        written, imported = _written(steps), {step.argval for step in steps if step.opname == "IMPORT_NAME"}
+        for name, value in scope.items():
+            if isinstance(value, ModuleType) and is_users(value.__name__):
+                self.modules.add(value.__name__)
+                if name not in imported:  # whether a lazy import has happened yet is an accident
+                    yield name, {key: each for key, each in vars(value).items() if key in attributes}
+            elif name not in imported and (name not in written or isinstance(value, ModuleType) or callable(value)):
+                yield name, value
+
+
+def _written(steps: list[dis.Instruction]) -> set[str]:
+    """Names that are rebound, or used as in `name.append(...)`, `name[key] = ...` or `name[key] += ...`."""
+    names = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+    for step, second, third in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+            calls = second.opname in ("LOAD_ATTR", "LOAD_METHOD") and second.argval in _MUTATORS
+            stores = second.opname.startswith("LOAD") and (
+                third.opname == "STORE_SUBSCR" or (third.opname == "COPY" and third.arg == 2)
+            )
+            if calls or stores:
+                names.add(step.argval)
+    return names
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _bytecode(code: CodeType) -> str:
+    every = list(dis.get_instructions(code))
+    steps = [step for step in every if step.opname not in _NO_EFFECT]
+    offsets = np.array([step.offset for step in steps])
+
+    def operand(step: dis.Instruction) -> Any:
+        if step.opcode in dis.hasjrel:
+            return int(np.searchsorted(offsets, step.argval))
+        value = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
+        if isinstance(value, CodeType):
+            return _bytecode(value)
+        return sorted(map(repr, value)) if isinstance(value, frozenset) else value
+
+    arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return repr([arguments, *((step.opname, operand(step)) for step in steps)])
+
+
+def _state(value: Any) -> Any:
+    """What an object holds, as pickle sees it. A thing that cannot be pickled counts by its type."""
+    if type(value).__module__.startswith("pandas") and hasattr(value, "to_numpy"):
+        from pandas.util import hash_pandas_object
+
+        return [str(name) for name in getattr(value, "columns", ())], hash_pandas_object(value).to_numpy()
+    if type(value).__module__.startswith("scipy.stats") and hasattr(value, "dist"):
+        return value.dist.name, value.args, value.kwds  # not its reference to the global generator
+    if isinstance(value, np.random.RandomState) or type(value).__module__.startswith("scipy.stats._c"):
+        return None
+    try:
+        reduced = value.__reduce_ex__(2)
+    except Exception:
+        return None
+    return (
+        reduced
+        if isinstance(reduced, str)
+        else [list(each) if isinstance(each, Iterator) else each for each in reduced[1:]]
+    )
+
+
+def state_digest(value: Any) -> str:
+    return Fingerprint(by_name_only=True).text(value)
+
+
+def _short(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
+
+
+@cache
+def _library_folders() -> tuple[Path, ...]:
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    return (Path(__file__).resolve().parents[1], *(Path(folder).resolve() for folder in folders))
+
+
+def is_users(module_name: str | None) -> bool:
+    """Whether a module is the user's own, rather than Python's, an installed library's or simstudy's."""
+    if module_name == "__main__" or module_name not in sys.modules:
+        return True
+    file = getattr(sys.modules[module_name], "__file__", None)
+    return file is not None and _is_outside_libraries(file)
+
+
+@cache
+def _is_outside_libraries(file: str) -> bool:
+    path = Path(file).resolve()
+    return "site-packages" not in path.parts and not any(map(path.is_relative_to, _library_folders()))

@@ -1,0 +1,88 @@
+"""The record of one invocation: its cells with their keys, its code, and the libraries that ran it."""
+
+import platform
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+from typing import Any
+
+from simstudy.engine.cells import Cell, Job
+from simstudy.engine.describe import digest
+from simstudy.engine.fingerprint import Fingerprint
+from simstudy.engine.grids import check_count
+from simstudy.engine.store import FORMAT
+from simstudy.errors import InputError
+from simstudy.version import __version__
+
+_LIBRARIES = ("numpy", "scipy", "numba", "pandas", "pyarrow", "joblib", "hydra-core")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A study's cells with their seeds and code settled."""
+
+    jobs: dict[str, Job]  # by key; two cases with the same settings share one
+    cells: list[dict[str, Any]]  # as the manifest lists them
+    code: dict[str, dict[str, str]]  # each distinct fingerprint, by its digest
+    modules: set[str]
+
+
+def make_plan(cells: Sequence[Cell], seeds: Sequence[int]) -> Plan:
+    check_count(sum(len(seeds) if cell.seed is None else 1 for cell in cells))
+    plan, known = Plan({}, [], {}, set()), {}
+    for cell in cells:
+        identity = tuple((role, id(value)) for role, value in cell.recipe.code.items())
+        if identity not in known:
+            fingerprint = Fingerprint({"simstudy": __version__})
+            for role, value in cell.recipe.code.items():
+                fingerprint.add(role, value)
+            known[identity] = digest(fingerprint.parts)
+            plan.code[known[identity]] = fingerprint.parts
+            plan.modules.update(fingerprint.modules)
+        code, name = known[identity], digest(cell.settings)
+        for seed in seeds if cell.seed is None else [cell.seed]:
+            key = digest([name, code, seed])
+            plan.jobs[key] = Job(key, name + code, seed, cell.recipe)
+            factors = {**cell.factors, "seed": seed}
+            plan.cells.append({"key": key, "name": name, "code": code, "factors": factors, "settings": cell.settings})
+    return plan
+
+
+@cache
+def _versions() -> dict[str, str]:
+    found = {"simstudy": __version__, "python": platform.python_version()}
+    for library in _LIBRARIES:
+        try:
+            found[library] = metadata.version(library)
+        except metadata.PackageNotFoundError:
+            continue
+    return found
+
+
+def make_manifest(plan: Plan, kind: str, **details: Any) -> dict[str, Any]:
+    started = datetime.now(UTC).isoformat(timespec="microseconds")
+    head = {"format": FORMAT, "started": started, "kind": kind, "versions": _versions()}
+    return head | details | {"code": plan.code, "cells": plan.cells}
+
+
+def check_compatible(manifests: Iterable[Mapping[str, Any]], where: object, remedy: str) -> None:
+    """Refuse manifests of different kinds of study, or with different code for the same settings."""
+    first: dict[str, tuple[str, Mapping[str, Any]]] = {}
+    kinds: dict[str, None] = {}
+    for manifest in manifests:
+        kinds[manifest["kind"]] = None
+        if len(kinds) > 1:
+            raise InputError(f"A {' and a '.join(kinds)} study cannot share {where}; {remedy}.")
+        for cell in manifest["cells"]:
+            code, earlier = first.setdefault(cell["name"], (cell["code"], manifest))
+            if code == cell["code"]:
+                continue
+            if earlier is manifest:
+                raise InputError("Two cells differ only in functions of the same name; give each its own name.")
+            old, new = earlier["code"][code], manifest["code"][cell["code"]]
+            changed = ", ".join(f"`{name}`" for name in old | new if old.get(name) != new.get(name))
+            pythons = [each["versions"]["python"].rpartition(".")[0] for each in (earlier, manifest)]
+            cause = f" (Python {pythons[0]}, then {pythons[1]})" if pythons[0] != pythons[1] else ""
+            raise InputError(f"The results in {where} come from another version of {changed}{cause}; {remedy}.")

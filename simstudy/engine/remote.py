@@ -1,0 +1,106 @@
+"""Blocks that run in another process: how they get there, and what stops them."""
+
+import faulthandler
+import os
+import pickle
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+
+import cloudpickle
+from threadpoolctl import threadpool_limits
+
+from simstudy.engine.blocks import Done, Prepared, run_block
+from simstudy.engine.cells import Job
+from simstudy.errors import InputError
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A block, ready to send."""
+
+    run: str
+    sender: tuple[str, int]  # host and process
+    jobs: bytes
+    start: int
+    stop: int
+    timeout: float | None
+
+
+def this_process() -> tuple[str, int]:
+    return socket.gethostname(), os.getpid()
+
+
+def pack(jobs: Sequence[Job], modules: Iterable[str]) -> bytes:
+    """Pickle jobs with the user's own modules inside: a worker may lack them, or hold an older version."""
+    registered = cloudpickle.list_registry_pickle_by_value()
+    own = [sys.modules[name] for name in modules if name in sys.modules and name not in registered]
+    try:
+        for module in own:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            return cloudpickle.dumps(jobs)
+        finally:
+            for module in own:
+                cloudpickle.unregister_pickle_by_value(module)
+    except (pickle.PicklingError, TypeError) as error:
+        if own:  # something in a module cannot travel, but the worker may be able to import it
+            return pack(jobs, ())
+        raise InputError(f"The study cannot be sent to a worker ({error}); fix that, or use n_jobs=1.") from None
+
+
+@lru_cache(maxsize=1)
+def _cache_for(run: str) -> Prepared:
+    return Prepared()
+
+
+@lru_cache(maxsize=8)
+def _unpack(run: str, jobs: bytes) -> list[Job]:
+    return pickle.loads(jobs)
+
+
+def run_parcel(parcel: Parcel) -> Done:
+    jobs = _unpack(parcel.run, parcel.jobs)
+    at_home = parcel.sender == this_process()
+    if not at_home and jobs[0].recipe.needs.seconds is not None:
+        threadpool_limits(1)  # never restored: a worker's other threads may be in mid-block
+    limit = partial(_exit_after, None if at_home else parcel.timeout)
+    return run_block(jobs, parcel.start, parcel.stop, _cache_for(parcel.run), limit)
+
+
+# faulthandler has one timer per process.
+_timer_lock = threading.Lock()
+
+
+@contextmanager
+def _exit_after(seconds: float | None) -> Iterator[None]:
+    """End this process if the block runs too long. Unlike a signal, this also stops compiled code."""
+    if seconds is None:
+        yield
+        return
+    with _timer_lock, Path(os.devnull).open("w") as nowhere:
+        faulthandler.dump_traceback_later(seconds, exit=True, file=nowhere)
+        try:
+            yield
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+
+def start_worker(parent: int) -> None:
+    """Leave Ctrl-C to the parent, do not outlive it, and die quietly: the parent reports what happened."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,132 @@
+"""Filling a store with the replicates it lacks."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from simstudy.engine.backends import Pool
+from simstudy.engine.blocks import Done
+from simstudy.engine.cells import Job, Output
+from simstudy.engine.progress import Report, progress
+from simstudy.engine.schedule import TRIAL_REPLICATES, Block, Lane, Range, gaps, make_lanes, next_wave
+from simstudy.engine.writer import Writer
+
+log = logging.getLogger("simstudy")
+
+_MOST_ANNOUNCEMENTS = 10
+
+
+@dataclass
+class Runner:
+    """One run's state. Only this process writes, because remote workers share no disk with it."""
+
+    writer: Writer
+    pool: Pool
+    label: Callable[[str], str]  # a cell's key to its name in words
+    timeout: float | None = None
+    show_progress: bool = True
+    stopped: dict[str, str] = field(default_factory=dict)  # cells given up on, with a traceback
+    _proven: set[str] = field(default_factory=set)
+    _tracebacks: dict[str, str] = field(default_factory=dict)
+    _announced: set[str] = field(default_factory=set)
+    _done: int = 0
+
+    def fill(self, jobs: Sequence[Job], wanted: Range) -> None:
+        """Compute and save whatever the store lacks of the `wanted` replicates of each job."""
+        store = self.writer.store
+        jobs = [job for job in jobs if job.key not in self.stopped]
+        missing = {job.key: gaps(wanted, store.ranges(job.key)) for job in jobs}
+        self._proven |= {job.key for job in jobs if job.recipe.needs.seconds is not None or store.has_success(job.key)}
+        lanes = make_lanes(jobs, missing)
+        for lane in lanes:
+            if any(job.key not in self._proven for job in lane.jobs):
+                unit = 1 if lane.needs.divisible else lane.needs.batch
+                lane.hold_at = -(-(wanted[0] + TRIAL_REPLICATES) // unit) * unit
+        total, self._done = sum(lane.left * len(lane.jobs) for lane in lanes), 0
+        with progress(total, self.show_progress) as report:
+            queue = deque(lanes)
+            while queue := self._after_trials(queue):
+                left = self._seconds_left(queue)
+                self._run_wave(next_wave(queue, self.pool.workers, self.pool.block_seconds), report, left)
+        if wanted[1] - wanted[0] > 0:
+            self._give_up([job for job in jobs if job.key not in self._proven and job.key not in self.stopped])
+        self.writer.flush()
+
+    def _after_trials(self, lanes: deque[Lane]) -> deque[Lane]:
+        """Release the lanes that have proved themselves, and drop the jobs whose trial replicates all failed."""
+        for lane in lanes:
+            if lane.hold_at is not None:
+                unproven = [job for job in lane.jobs if job.key not in self._proven]
+                if not unproven or lane.missing[0][0] >= lane.hold_at:
+                    self._give_up(unproven)
+                    lane.jobs, lane.hold_at = tuple(job for job in lane.jobs if job.key in self._proven), None
+        return deque(lane for lane in lanes if lane.jobs)
+
+    def _give_up(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            self.stopped[job.key] = self._tracebacks.get(job.key, "See the table of failures.")
+
+    def _seconds_left(self, lanes: deque[Lane]) -> float | None:
+        paces = [lane.seconds for lane in lanes if lane.seconds is not None]
+        if not paces:
+            return None
+        usual = sum(paces) / len(paces)
+        return sum(lane.left * (lane.seconds or usual) for lane in lanes) / self.pool.workers
+
+    def _run_wave(self, blocks: list[Block], report: Report, seconds_left: float | None) -> None:
+        began, unfinished = time.monotonic(), dict.fromkeys(blocks)
+        with closing(self.pool.run(blocks)) as results:  # type: ignore[type-var]
+            for block, done in results:
+                del unfinished[block]
+                self._accept(block, done)
+                report(self._done, seconds_left and max(seconds_left - (time.monotonic() - began), 0))
+        for block in unfinished:
+            self._isolate(block)
+
+    def _isolate(self, block: Block, second_try: bool = False) -> None:
+        """Rerun, alone, a block that was under way when a worker died; narrow it down if it dies again."""
+        began = time.monotonic()
+        for _, done in list(self.pool.run([block])):
+            return self._accept(block, done)
+        timed_out = self.timeout is not None and time.monotonic() - began >= self.timeout
+        if halves := block.halves():
+            for half in halves:
+                self._isolate(half)
+        elif not (second_try or timed_out):  # someone else may have killed that worker
+            self._isolate(block, second_try=True)
+        else:
+            reason = f"took longer than the time limit of {self.timeout:g} s" if timed_out else "killed its worker"
+            replicates = np.arange(block.start, block.stop)
+            failures = np.full(len(replicates), f"the replicate {reason}", object)
+            self._keep(block.jobs[0], block, Output({"replicate": replicates, "failure": failures}))
+        return None
+
+    def _accept(self, block: Block, done: Done) -> None:
+        if block.jobs == block.lane.jobs:
+            block.lane.record(block.stop - block.start, done.seconds, done.setup_seconds)
+        for job, output in zip(block.jobs, done.outputs, strict=True):
+            self._keep(job, block, output)
+
+    def _keep(self, job: Job, block: Block, output: Output) -> None:
+        self.writer.add(job.key, block.start, block.stop, output)
+        self._done += block.stop - block.start
+        if job.key not in self._proven and output.successes:
+            self._proven.add(job.key)
+        if output.traceback:
+            self._tracebacks.setdefault(job.key, output.traceback)
+        for kind in ("failure", "warning"):
+            if kind in output.replicates:
+                self._announce(job, kind, output.replicates)
+
+    def _announce(self, job: Job, kind: str, replicates: Mapping[str, np.ndarray]) -> None:
+        for replicate, message in zip(replicates["replicate"], replicates[kind], strict=True):
+            if len(self._announced) >= _MOST_ANNOUNCEMENTS:
+                return
+            if message is not None and message not in self._announced:
+                self._announced.add(message)
+                log.warning("%s in replicate %d of %s: %s", kind.capitalize(), replicate, self.label(job.key), message)

@@ -1,0 +1,131 @@
+"""Dividing the missing replicates into blocks. No result depends on these choices; only the speed does."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from simstudy.engine.cells import Job, Needs
+
+Range = tuple[int, int]
+
+TRIAL_REPLICATES = 50  # Python code must succeed once among its first this many
+_JOBS_PER_LANE = 16
+_LANE_BYTES = 64e6
+_ROWS_PER_BLOCK = 2**17
+_BLOCKS_PER_WORKER = 40  # in one wave
+
+
+def gaps(wanted: Range, have: Iterable[Range]) -> list[Range]:
+    """The parts of `wanted` that no range in `have` covers."""
+    position, end, missing = *wanted, []
+    for start, stop in [*sorted(have), (end, end)]:
+        if position < min(start, end):
+            missing.append((position, min(start, end)))
+        position = max(position, stop)
+    return missing
+
+
+@dataclass(eq=False)
+class Lane:
+    """Jobs that share their data and lack the same replicates, so that they run together."""
+
+    jobs: tuple[Job, ...]
+    missing: deque[Range]
+    seconds: float | None = None  # measured, per replicate of all the jobs
+    setup_seconds: float = 0.0
+    largest: int = 0  # the most replicates yet timed in one block
+    hold_at: int | None = None  # go no further until every job has had a success
+    needs: Needs = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.needs = self.jobs[0].recipe.needs
+
+    @property
+    def left(self) -> int:
+        return sum(stop - start for start, stop in self.missing)
+
+    @property
+    def expected_seconds(self) -> float | None:
+        if self.seconds is not None or self.needs.seconds is None:
+            return self.seconds
+        return sum(job.recipe.needs.seconds or 0.0 for job in self.jobs)
+
+    def record(self, replicates: int, seconds: float, setup_seconds: float) -> None:
+        # The first block may include compiling or importing; later ones are the better guide.
+        replicates = replicates if self.needs.divisible else max(replicates, self.needs.batch)
+        self.seconds, self.largest = max(seconds, 1e-6) / replicates, max(self.largest, replicates)
+        self.setup_seconds = min(setup_seconds, 0.25)
+
+    def next_block(self, seconds: float) -> Range | None:
+        """Take about `seconds` of work, ending on a whole batch where that is near."""
+        if not self.missing or (self.hold_at is not None and self.missing[0][0] >= self.hold_at):
+            return None
+        (start, end), batch, pace = self.missing.popleft(), self.needs.batch, self.expected_seconds
+        size = 1 if pace is None else int(max(seconds, 4 * self.setup_seconds) / pace)
+        if self.needs.seconds is None:
+            size = min(size, 64 * self.largest)
+        size = max(1, min(size, _ROWS_PER_BLOCK // len(self.jobs)))
+        stop = start + size
+        if size >= batch or not self.needs.divisible:
+            stop = max(stop // batch, start // batch + 1) * batch
+        stop = min(stop, end, self.hold_at or end)
+        if stop < end:
+            self.missing.appendleft((stop, end))
+        return start, stop
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    lane: Lane
+    jobs: tuple[Job, ...]
+    start: int
+    stop: int
+
+    def halves(self) -> list["Block"]:
+        """Two smaller blocks, or none if this is one job's single replicate or indivisible batch."""
+        if len(self.jobs) > 1:
+            middle = len(self.jobs) // 2
+            return [Block(self.lane, jobs, self.start, self.stop) for jobs in (self.jobs[:middle], self.jobs[middle:])]
+        unit = 1 if self.lane.needs.divisible else self.lane.needs.batch
+        first, last = self.start // unit, (self.stop - 1) // unit
+        if first == last:
+            return []
+        middle = (first + last + 1) // 2 * unit
+        return [Block(self.lane, self.jobs, *ends) for ends in ((self.start, middle), (middle, self.stop))]
+
+
+def make_lanes(jobs: Iterable[Job], missing: Mapping[str, list[Range]]) -> list[Lane]:
+    groups: dict[tuple[object, ...], list[list[Job]]] = defaultdict(lambda: [[]])
+    for job in jobs:
+        needs = job.recipe.needs
+        if missing[job.key]:
+            lanes = groups[job.seed, needs.data, needs.divisible, needs.seconds is None, *missing[job.key]]
+            size = needs.prepared_bytes + sum(other.recipe.needs.prepared_bytes for other in lanes[-1])
+            if lanes[-1] and (len(lanes[-1]) == _JOBS_PER_LANE or size > _LANE_BYTES):
+                lanes.append([])
+            lanes[-1].append(job)
+    return [Lane(tuple(jobs), deque(missing[jobs[0].key])) for lanes in groups.values() for jobs in lanes]
+
+
+def next_wave(lanes: deque[Lane], workers: int, block_seconds: float) -> list[Block]:
+    """A bounded list of blocks, taken from the lanes in turn so that all cells advance together."""
+    limit = _BLOCKS_PER_WORKER * workers
+    if len(lanes) < limit:  # near the end, or in a small run, smaller blocks keep every worker busy
+        left = sum(lane.left * (lane.expected_seconds or block_seconds) for lane in lanes)
+        block_seconds = min(block_seconds, max(left / (6 * workers), block_seconds / 16))
+    wave: list[Block] = []
+    taken: dict[Lane, int] = defaultdict(int)
+    idle = 0
+    while lanes and len(wave) < limit and idle < len(lanes):
+        lane = lanes.popleft()
+        # Until a lane has been timed on a fair sample, a wrong guess must not fill the wave.
+        unsure = lane.seconds is None or lane.largest * lane.seconds < block_seconds / 8
+        is_python = lane.needs.seconds is None
+        span = None if unsure and taken[lane] >= workers * (1 if is_python else 6) else lane.next_block(block_seconds)
+        idle = 0 if span else idle + 1
+        if span:
+            taken[lane] += 1
+            wave.append(Block(lane, lane.jobs, *span))
+        if lane.missing:
+            lanes.append(lane)
+    return wave

@@ -1,0 +1,170 @@
+"""Reading a store: Parquet tables in immutable parts, and a JSON manifest per invocation.
+
+docs/store.md describes the format. Reading needs none of the user's code.
+"""
+
+import hashlib
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from simstudy.engine.cells import Columns
+from simstudy.engine.describe import digest
+from simstudy.engine.rows import concatenate
+from simstudy.engine.schedule import Range
+from simstudy.errors import InputError
+
+FORMAT = 1
+TABLES = ("cells", "replicates", "points", "samples")
+
+log = logging.getLogger("simstudy")
+
+
+@dataclass(eq=False)
+class Part:
+    """Tables that were saved together: paths on disk, or Arrow tables in memory."""
+
+    tables: Mapping[str, Any]
+
+    def read(self, table: str, first: int, last: int, columns: Sequence[str] | None) -> Columns:
+        """Rows `first` to `last` of those of the `columns` that the table has."""
+        source = self.tables[table]
+        if isinstance(source, Path):
+            with pq.ParquetFile(source) as file:
+                size = file.metadata.row_group(0).num_rows
+                names = [name for name in file.schema_arrow.names if _is_wanted(name, columns)]
+                groups = range(first // size, (last - 1) // size + 1)
+                source = file.read_row_groups(groups, names, use_threads=False)
+                first, last = first - groups[0] * size, last - groups[0] * size
+        rows = source.slice(first, last - first)
+        return {name: rows[name].to_numpy() for name in rows.column_names if _is_wanted(name, columns)}
+
+
+def _is_wanted(name: str, columns: Sequence[str] | None) -> bool:
+    return name != "cell" and (columns is None or name in columns)
+
+
+class Stretch(NamedTuple):
+    """Consecutive replicates of one cell in one part, and their rows in each of its tables."""
+
+    start: int
+    stop: int
+    successes: int
+    part: Part
+    rows: Mapping[str, Range]
+
+
+@dataclass
+class Store:
+    """One folder or several, or memory alone. A replicate that is held twice is read once."""
+
+    folders: tuple[Path, ...] = ()
+    manifests: list[dict[str, Any]] = field(default_factory=list)
+    damaged: list[Path] = field(default_factory=list)  # the records of parts that cannot be trusted
+    _stretches: dict[str, list[Stretch]] = field(default_factory=lambda: defaultdict(list))
+
+    def add_part(self, part: Part, blocks: Iterable[Mapping[str, Any]]) -> None:
+        offsets = dict.fromkeys(TABLES, 0)
+        for block in blocks:
+            rows = {table: (offsets[table], offsets[table] + count) for table, count in block["rows"].items()}
+            offsets |= {table: last for table, (_, last) in rows.items()}
+            self._stretches[block["cell"]].append(
+                Stretch(block["start"], block["stop"], block["successes"], part, rows)
+            )
+
+    def ranges(self, key: str) -> list[Range]:
+        return [(stretch.start, stretch.stop) for stretch in self._stretches.get(key, ())]
+
+    def has_success(self, key: str) -> bool:
+        return any(stretch.successes for stretch in self._stretches.get(key, ()))
+
+    def count(self, key: str) -> int:
+        return sum(stretch.stop - new for stretch, new in self._distinct(key))
+
+    def _distinct(self, key: str) -> list[tuple[Stretch, int]]:
+        """The stretches that add something, in order, each with its first replicate not seen before."""
+        found, covered = [], 0
+        for stretch in sorted(self._stretches.get(key, ()), key=lambda each: (each.start, -each.stop)):
+            if stretch.stop > covered:
+                found.append((stretch, max(stretch.start, covered)))
+                covered = stretch.stop
+        return found
+
+    def read(self, table: str, keys: Iterable[str], columns: Sequence[str] | None = None) -> dict[str, Columns]:
+        """Each cell's rows of a table, in the order of its replicates. Each part is opened once."""
+        plans = {key: [pair for pair in self._distinct(key) if table in pair[0].rows] for key in keys}
+        spans: dict[Part, list[Range]] = defaultdict(list)
+        overlaps = False
+        for plan in plans.values():
+            for stretch, new in plan:
+                spans[stretch.part].append(stretch.rows[table])
+                overlaps |= new > stretch.start
+        needed = [*columns, "replicate"] if columns is not None and overlaps else columns
+        loaded = {}
+        for part, rows in spans.items():
+            first, last = min(rows)[0], max(rows)[1]
+            loaded[part] = first, part.read(table, first, last, needed)
+
+        def piece(stretch: Stretch, new: int) -> tuple[int, Columns]:
+            offset, values = loaded[stretch.part]
+            first, last = (row - offset for row in stretch.rows[table])
+            if new > stretch.start and "replicate" in values:
+                first += int(np.searchsorted(values["replicate"][first:last], new))
+            return last - first, {name: column[first:last] for name, column in values.items()}
+
+        return {key: concatenate([piece(*pair) for pair in plan]) for key, plan in plans.items()}
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _read_record(path: Path) -> dict[str, Any] | None:
+    """A JSON record, or None if it does not match the digest that ends its name."""
+    try:
+        record = json.loads(path.read_bytes())
+    except (ValueError, FileNotFoundError):
+        return None
+    if isinstance(record, dict) and isinstance(record.get("format"), int) and record["format"] > FORMAT:
+        raise InputError(
+            f"{path.parents[1]} has store format {record['format']}, and this simstudy reads up to {FORMAT}; "
+            "upgrade simstudy."
+        )
+    return record if path.stem.endswith(digest(record)) else None
+
+
+def read_manifests(folder: Path) -> tuple[list[dict[str, Any]], list[Path]]:
+    """A folder's sound manifests, oldest first, and the paths of the others."""
+    records = {path: _read_record(path) for path in sorted(folder.glob("manifests/*.json"))}
+    return [record for record in records.values() if record], [path for path, record in records.items() if not record]
+
+
+def open_store(folders: Sequence[Path]) -> Store:
+    """Check every file against its checksum. A damaged part is named, and its replicates count as missing."""
+    store = Store(tuple(folders))
+    for folder in folders:
+        manifests, broken = read_manifests(folder)
+        store.manifests += [manifest | {"folder": str(folder)} for manifest in manifests]
+        store.damaged += broken
+        for path in sorted(folder.glob("parts/*.json")):
+            record = _read_record(path)
+            sums = record["sha256"] if record else {}
+            files = {table: folder / table / f"{path.stem}.parquet" for table in sums}
+            bad = [file for table, file in files.items() if not file.is_file() or checksum(file) != sums[table]]
+            if record and not bad:
+                store.add_part(Part(files), record["blocks"])
+            else:
+                store.damaged.append(path)
+                broken += bad or [path]
+        for path in broken:
+            log.warning("%s is damaged and is left out; running the study again recomputes it.", path)
+    store.manifests.sort(key=lambda manifest: manifest["started"])
+    return store

@@ -1,0 +1,73 @@
+"""Random streams. Each is named by the seed, the data factors, a purpose and a batch, and nothing else."""
+
+import hashlib
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+from warnings import WarningMessage
+
+import numpy as np
+
+
+def _entropy(seed: int, stream: str, purpose: str, batch: int) -> np.ndarray:
+    name = f"{seed}/{stream}/{purpose}/{batch}".encode()
+    return np.frombuffer(hashlib.blake2b(name, digest_size=16).digest(), "<u4").astype(np.uint32, copy=False)
+
+
+@dataclass(slots=True)
+class Scope:
+    """Where a block has got to: one batch, and the replicates `start` to `stop` that are wanted from it."""
+
+    seed: int
+    stream: str
+    batch: int = 0
+    first: int = 0  # the batch's first replicate
+    start: int = 0
+    stop: int = 0
+    shared: bool = False  # other cells will see the same data
+    foreground: bool = False  # let exceptions through, for a debugger
+    seeds_globals: bool = False
+    globals_used: bool = False
+    warnings: list[WarningMessage] = field(default_factory=list)
+    _seeded_state: Any = None
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.start - self.first, self.stop - self.first)
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        return np.random.Generator(np.random.SFC64(_entropy(self.seed, self.stream, purpose, self.batch)))
+
+    def enter(self, purpose: str) -> None:
+        """Call before users' code: it gives NumPy's and Python's global generators a stream of their own."""
+        if self.seeds_globals:
+            self.check_globals()
+            entropy = _entropy(self.seed, self.stream, "global " + purpose, self.batch)
+            np.random.seed(entropy)
+            random.seed(entropy.tobytes() + b"python")
+            self._seeded_state = None if self.globals_used else _global_state()
+
+    def check_globals(self) -> bool:
+        """Whether anything has drawn from a global generator since this scope first seeded them."""
+        if self._seeded_state is not None and not self.globals_used:
+            self.globals_used = self._seeded_state != _global_state()
+        return self.globals_used
+
+
+def _global_state() -> tuple[Any, ...]:
+    state: Any = np.random.get_state(legacy=False)
+    words = {name: np.asarray(value).tolist() for name, value in state["state"].items()}
+    return words, state["has_gauss"], random.getstate()
+
+
+@contextmanager
+def globals_restored() -> Iterator[None]:
+    """Leave the global generators as the user had them."""
+    numpy_state, python_state = np.random.get_state(legacy=False), random.getstate()
+    try:
+        yield
+    finally:
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)

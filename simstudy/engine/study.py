@@ -1,0 +1,130 @@
+"""A study is two functions and a grid."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from simstudy.engine.cells import Cell, Needs
+from simstudy.engine.describe import describe, digest
+from simstudy.engine.grids import Row, table_of_cells
+from simstudy.engine.pairs import Pair, Signature, Step, signature
+from simstudy.errors import InputError, number, unknown, whole
+
+Function = Callable[..., Any]
+
+_VECTOR_BATCH = 1024
+
+
+class Study:
+    """`generate(rng, **factors)` makes one data set, and `analyse(data, **factors)` returns a dict.
+
+    Each function takes only the factors that it names; `analyse` may also name `rng`.
+
+    analyse: may yield several dicts, whose strings label the row, or be a dict of named methods, which see
+        the same data and fail independently. `estimate`, `estimand`, `se`, `df`, `lower`, `upper` and
+        `p_value` unlock the standard measures; any other number gets a mean.
+    grid: lists of levels to cross, or a table of cells. `cases` are named sets of overrides, each with an
+        optional `grid` of its own.
+    fixed: objects passed by name, like factors, but the same in every cell.
+    vectorised: True, or a batch size. `generate` then takes `size` and makes that many data sets at once,
+        and `analyse` returns arrays of that length.
+    level, null, reference: the intervals' level, the value that `power` tests, and the method that
+        `relprec` compares with.
+    """
+
+    kind: str
+    cells: tuple[Cell, ...]
+    claims: tuple[Any, ...]
+    options: Mapping[str, Any]  # defaults for the summary
+
+    def __init__(
+        self,
+        generate: Function,
+        analyse: Function | Mapping[str, Function],
+        grid: Any = None,
+        *,
+        cases: Mapping[str, Any] | None = None,
+        fixed: Mapping[str, Any] | None = None,
+        vectorised: bool | int = False,
+        claims: Any = (),
+        level: float = 0.95,
+        null: float = 0.0,
+        reference: str | None = None,
+    ) -> None:
+        batch = _VECTOR_BATCH if vectorised is True else vectorised and whole("vectorised", vectorised)
+        cells = _pair_cells(generate, analyse, table_of_cells({}, grid, cases), dict(fixed or {}), batch)
+        if reference is not None and isinstance(analyse, Mapping) and reference not in analyse:
+            raise unknown("reference method", reference, analyse)
+        level, null = number("level", level, above=0, below=1), number("null", null)
+        self._set("user", cells, claims, {"level": level, "null": null, "reference": reference})
+
+    @classmethod
+    def from_cells(
+        cls, kind: str, cells: Iterable[Cell], claims: Any = (), options: Mapping[str, Any] | None = None
+    ) -> "Study":
+        """A study with recipes of its own. `kind` tells the analysis layer what its store holds."""
+        study = cls.__new__(cls)
+        study._set(kind, cells, claims, options or {})
+        return study
+
+    def _set(self, kind: str, cells: Iterable[Cell], claims: Any, options: Mapping[str, Any]) -> None:
+        self.kind, self.cells, self.options = kind, tuple(cells), options
+        self.claims = tuple(claims) if isinstance(claims, list | tuple) else (claims,) if claims else ()
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} study of {len(self.cells)} cells and {len(self.claims)} claims>"
+
+
+def split_seed(row: Row) -> tuple[Row, int | None]:
+    """A row without its seed, and the seed if it has one."""
+    rest = {name: value for name, value in row.items() if name != "seed"}
+    return rest, None if row.get("seed") is None else whole("seed", row["seed"], least=0)
+
+
+def _pair_cells(generate: Function, analyse: Any, rows: Sequence[Row], fixed: Row, batch: int) -> list[Cell]:
+    methods = {str(name): each for name, each in analyse.items()} if isinstance(analyse, Mapping) else {None: analyse}
+    if not methods:
+        raise InputError("`analyse` is an empty dict; give it at least one method.")
+    factors = list(dict.fromkeys(name for row in rows for name in row if name != "seed"))
+    size = {"size": batch} if batch else {}
+    for name in factors:
+        if name in fixed or name in size or name in ("rng", "reps", "replicate"):
+            raise InputError(f"`{name}` cannot be a factor, because the name is taken; rename it.")
+    making = signature(generate, "generate", [*factors, *fixed, *size])
+    reading = {name: signature(function, name or "analyse", ()) for name, function in methods.items()}
+    if batch and "size" not in making.takes:
+        raise InputError("A vectorised `generate` must take `size`, the number of data sets to make.")
+    signatures = {"generate": making} | {name or "analyse": each for name, each in reading.items()}
+    _check_all_taken([name for name in [*factors, *fixed] if name != "case"], list(signatures.values()))
+
+    names = {"generate": describe(generate), "analyse": describe(analyse), "vectorised": batch}
+    described = {name: describe(value) for name, value in fixed.items()}
+    code = {"generate": generate, "analyse": analyse, "fixed": fixed}
+    cells = []
+    for row, seed in map(split_seed, rows):
+        levels = {
+            name: value
+            for name, value in row.items()
+            if name != "case" or any("case" in each.takes for each in signatures.values())
+        }
+        values = levels | fixed | size
+        for role, each in signatures.items():
+            for name in each.requires:
+                if name not in values:
+                    raise InputError(f"`{role}` needs `{name}`, which is neither in the grid nor fixed; add it.")
+        shown = {name: describe(value) for name, value in row.items()}
+        settings = {name: shown[name] for name in levels} | described
+        stream = digest(making.pick({name: shown[name] for name in levels}))
+        steps = tuple(Step(methods[name], each.pick(values), each, name) for name, each in reading.items())
+        objects = {name: value for name, value in levels.items() if not isinstance(value, str | int | float | None)}
+        needs = Needs(stream, data=stream, batch=batch or 1, divisible=not batch)
+        pair = Pair(Step(generate, making.pick(values), making), steps, needs, bool(batch), code | objects)
+        cells.append(Cell(shown, settings | {f"study.{key}": value for key, value in names.items()}, pair, seed))
+    return cells
+
+
+def _check_all_taken(names: Iterable[str], signatures: Sequence[Signature]) -> None:
+    taken = sorted({name for each in signatures for name in each.takes} - {"rng"})
+    for name in names:
+        if name not in taken and not any(each.takes_any for each in signatures):
+            offer = f"they take {', '.join(taken)}" if taken else "add it to the arguments of one"
+            raise InputError(f"Neither `generate` nor `analyse` takes `{name}`; {offer}.")

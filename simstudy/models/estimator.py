@@ -1,0 +1,68 @@
+"""Any scikit-learn-style estimator as a model. It predicts, but gives no variance of its own."""
+
+import copy
+import warnings
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from simstudy.models.model import Batch, Curve, Fitter, Setting, Target
+from simstudy.numerics.arrays import Array
+from simstudy.numerics.fits import CONVERGED, NOT_FINITE, Fits
+from simstudy.numerics.quadrature import Quadrature, fine_enough
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """Each replicate fits its own copy of `estimator`, by `fit(X, y)`, and scores `predict(X)`."""
+
+    estimator: Any
+
+    def parameter_count(self, inputs: int) -> int:
+        return 0
+
+    def seconds_per_fit(self, n: int, inputs: int, redrawn: bool) -> float | None:
+        return None
+
+    def quadrature(self, truth: Curve, domain: Array) -> Quadrature:
+        return fine_enough(lambda x: truth(x)[None], domain, 512 if len(domain) == 1 else 1)
+
+    def distance(self, target: Target) -> float:
+        return np.nan
+
+    def bind(self, setting: Setting) -> Fitter:
+        return partial(self._fit, setting)
+
+    def _fit(self, setting: Setting, batch: Batch) -> Fits:
+        count = len(batch.wanted)
+        prediction = np.full((count, len(setting.points)), np.nan)
+        failure, warning = np.full(count, None), np.full(count, None)
+        for index, row in enumerate(batch.wanted):
+            x: Any = setting.x if batch.x is None else batch.x[row % len(batch.x)]
+            # With `random_state=None`, scikit-learn draws from the global generator.
+            np.random.seed(batch.rng(f"estimator {row}").integers(2**32, size=4))
+            with warnings.catch_warnings(record=True, action="always") as log:
+                try:
+                    fitted = copy.deepcopy(self.estimator)
+                    fitted.fit(x.copy(), batch.y[row].copy())
+                    prediction[index] = np.ravel(fitted.predict(setting.points.copy()))
+                except Exception as error:
+                    failure[index] = f"{type(error).__name__}: {error}"[:500]
+            if log:
+                warning[index] = f"{log[0].category.__name__}: {log[0].message}"[:500]
+        unknown = np.full(count, np.nan)
+        return Fits(
+            theta=np.empty((count, 0)),
+            prediction=prediction,
+            unit_variance=np.full((1, len(setting.points)), np.nan),
+            multiplier=unknown,
+            rss=unknown,
+            q=unknown,
+            df=unknown,
+            status=np.where(np.isfinite(prediction).all(axis=1), CONVERGED, NOT_FINITE),
+            iterations=np.zeros(count, np.int64),
+            failure=failure,
+            warning=warning if warning.any() else None,
+        )

@@ -1,0 +1,78 @@
+"""A claim: a statement about cells, with a margin."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from simstudy.errors import InputError, number, unknown
+from simstudy.expressions import Node, parse
+
+# Functions that reach from one cell to those that differ from it in one factor, with their argument counts.
+CONTRASTS = (("diff", 2), ("ratio", 2), ("slope", 2), ("at", 3))
+
+
+@dataclass(frozen=True)
+class Claim:
+    """`that` compares arithmetic on summary columns and factors, as in "imse / imse_theory == 1".
+
+    within: the margin on left minus right; one-sided for an inequality.
+    where: the cells it is about.
+    pointwise: judge it at every x of `pointwise()`.
+
+    Between the levels of a factor f, paired on shared data: diff(e, f) is e at the next level less e at this
+    one, ratio(e, f) their quotient, slope(e, f) the slope of log e on log f, and at(e, f, level) e at that level.
+    """
+
+    that: str
+    within: float = 0.0
+    where: str | None = None
+    pointwise: bool = False
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "within", number("within", self.within, least=0))
+        if not isinstance(self.pointwise, bool):
+            raise InputError(f"`pointwise` must be true or false, not {self.pointwise!r}.")
+        self.comparisons()
+        if self.where is not None:
+            parse(self.where)
+
+    @property
+    def title(self) -> str:
+        return self.name or self.that
+
+    def comparisons(self) -> list[Node]:
+        """The comparisons that must all hold; "0.93 < coverage < 0.97" has two."""
+        pending, found = [parse(self.that, CONTRASTS)], []
+        while pending:
+            node = pending.pop()
+            if node.kind == "and":
+                pending += reversed(node.arguments)
+            elif node.kind in ("==", "<", "<=", ">", ">="):
+                found.append(node)
+            else:
+                raise InputError(f"The claim `{self.that}` must compare a column by ==, <, <=, > or >=.")
+        return found
+
+
+def as_claims(given: Any) -> list[Claim]:
+    """Claims from a `Claim`, its text, a mapping of names to their fields (as in YAML), or a list of those."""
+    if given is None or isinstance(given, Claim | str):
+        return [] if given is None else [Claim(given) if isinstance(given, str) else given]
+    if isinstance(given, list | tuple):
+        return [claim for each in given for claim in as_claims(each)]
+    if not isinstance(given, Mapping):
+        raise InputError(f"`claims` must map names to claims such as {{that: coverage >= 0.9}}, not {given!r}.")
+    if isinstance(given.get("that"), str):
+        known = [field.name for field in fields(Claim)]
+        for key in given:
+            if key not in known:
+                raise unknown("key of a claim:", key, known)
+        return [Claim(**{key: value for key, value in given.items() if value is not None})]
+    claims = []
+    for name, body in given.items():
+        body = vars(body) if isinstance(body, Claim) else {"that": body} if isinstance(body, str) else body
+        if body is not None and not (isinstance(body, Mapping) and isinstance(body.get("that"), str)):
+            raise InputError(f"The claim `{name}` needs `that`, as in {{that: coverage == 0.95, within: 0.02}}.")
+        claims += [] if body is None else as_claims({**body, "name": str(name)})
+    return claims

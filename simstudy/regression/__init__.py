@@ -1,0 +1,1 @@
+"""Truths, designs, noise, variance methods and theory, assembled into a study."""

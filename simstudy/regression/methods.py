@@ -1,0 +1,114 @@
+"""Ways to estimate a prediction's variance."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from simstudy.errors import one_of, whole
+from simstudy.models.model import Batch, Fitter
+from simstudy.numerics.arrays import Array
+from simstudy.numerics.delta import noise_scale
+from simstudy.numerics.fits import NOT_FINITE, Fits, VarianceRule
+
+_RESAMPLED_VALUES_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """`null_space` is "infinite", or "drop" for the pseudo-inverse of Malmström's eq. 15."""
+
+    null_space: str = "infinite"
+    leverage_power: ClassVar[float | None] = None
+
+    def __post_init__(self) -> None:
+        one_of("method.null_space", self.null_space, ["infinite", "drop"])
+
+    @property
+    def fits_per_replicate(self) -> int:
+        return 1
+
+    def rule(self, sigma: float) -> VarianceRule:
+        return VarianceRule(leverage_power=self.leverage_power, drop_null_space=self.null_space == "drop")
+
+    def wrap(self, fitter: Fitter, root_weights: Array | None = None) -> Fitter:
+        return fitter
+
+
+@dataclass(frozen=True, kw_only=True)
+class Delta(Method):
+    """s²‖a(x)‖². `scale` is "unbiased" (RSS/df, t quantiles), "mle" (RSS/n, eq. 8b) or "known" (sigma²)."""
+
+    scale: str = "unbiased"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of("method.scale", self.scale, ["unbiased", "mle", "known"])
+
+    def rule(self, sigma: float) -> VarianceRule:
+        return replace(super().rule(sigma), scale=self.scale, sigma=sigma)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HC0(Method):
+    """White's sandwich, Σ aᵢ(x)² rᵢ²."""
+
+    leverage_power: ClassVar[float | None] = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class HC3(Method):
+    """Σ aᵢ(x)² rᵢ²/(1 - hᵢ)², with h the leverage."""
+
+    leverage_power: ClassVar[float | None] = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bootstrap(Method):
+    """The variance over `resamples` refits to ŷᵢ ± rᵢ/√(1 - hᵢ), with random signs: the wild bootstrap."""
+
+    resamples: int = 200
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "resamples", whole("method.resamples", self.resamples, least=2, most=10**6))
+
+    @property
+    def fits_per_replicate(self) -> int:
+        return 1 + self.resamples
+
+    def wrap(self, fitter: Fitter, root_weights: Array | None = None) -> Fitter:
+        return partial(self._fit, fitter, 1.0 if root_weights is None else root_weights)
+
+    def _fit(self, fitter: Fitter, root_weights: Array | float, batch: Batch) -> Fits:
+        fits = fitter(replace(batch, detail=True))
+        assert fits.detail
+        variance = np.broadcast_to(fits.unit_variance, fits.prediction.shape).copy()
+        thetas = np.full((len(variance), self.resamples, fits.theta.shape[1] if batch.detail else 0), np.nan)
+        step = max(1, _RESAMPLED_VALUES_AT_ONCE // batch.y.shape[1])
+        for index, row in enumerate(batch.wanted):
+            if fits.status[index] == NOT_FINITE:
+                continue
+            residuals = fits.detail.residuals[index] / root_weights
+            scales = noise_scale(residuals[None], fits.detail.leverage[index].copy(), 0.5)
+            rng, refits = batch.rng(f"bootstrap {row}"), []
+            x = None if batch.x is None else batch.x[row % len(batch.x)][None]
+            start = fits.theta[index] if fits.theta.size else None
+            for first in range(0, self.resamples, step):
+                signs = random_signs(rng, (min(step, self.resamples - first), len(residuals)))
+                refits.append(fitter(Batch(batch.y[row] - residuals + signs * scales, x=x, start=start)))
+            predictions = np.concatenate([each.prediction[each.status != NOT_FINITE] for each in refits])
+            spread = predictions.var(axis=0, ddof=1) if len(predictions) > 1 else np.nan
+            variance[index] = np.where(np.isinf(variance[index]), np.inf, spread)
+            if batch.detail:
+                thetas[index] = np.concatenate([each.theta for each in refits])
+        detail = replace(fits.detail, resampled=thetas) if batch.detail else None
+        multiplier = np.where(np.isnan(fits.multiplier), np.nan, 1.0)
+        return replace(fits, unit_variance=variance, multiplier=multiplier, detail=detail)
+
+
+def random_signs(rng: np.random.Generator, size: tuple[int, int]) -> np.ndarray:
+    count = size[0] * size[1]
+    bits = np.unpackbits(np.frombuffer(rng.bytes(-(-count // 8)), np.uint8), count=count)
+    return (2 * bits.view(np.int8) - 1).reshape(size)

@@ -1,0 +1,97 @@
+"""Noise with mean 0 and a mean variance of 1, which a study scales by `sigma`.
+
+A noise is `noise(rng, size)`, with size = (B, n); it may also name `x`, or `inputs` for x with its last
+axis always there: (n, d), or (B, n, d) if the design is redrawn. With a `covariance_times(rows, x)`,
+which multiplies rows (k, n) by its covariance matrix, linear smoothers get an exact IMSE.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from simstudy.errors import number
+from simstudy.numerics.arrays import Array
+
+Size = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class _White:
+    def covariance_times(self, rows: Array, x: Array) -> Array:
+        return rows
+
+
+@dataclass(frozen=True)
+class Normal(_White):
+    def __call__(self, rng: np.random.Generator, size: Size) -> Array:
+        return rng.standard_normal(size)
+
+
+@dataclass(frozen=True)
+class Student(_White):
+    """Student's t, rescaled. With df ≤ 4 squared errors have no variance, and their means no honest MCSE."""
+
+    df: float = 5
+
+    def __post_init__(self) -> None:
+        number("noise.df", self.df, above=2)
+
+    @property
+    def has_fourth_moment(self) -> bool:
+        return self.df > 4
+
+    def __call__(self, rng: np.random.Generator, size: Size) -> Array:
+        return rng.standard_t(self.df, size) * np.sqrt(1 - 2 / self.df)
+
+
+@dataclass(frozen=True)
+class Skewed(_White):
+    """A centred exponential."""
+
+    def __call__(self, rng: np.random.Generator, size: Size) -> Array:
+        return rng.standard_exponential(size) - 1
+
+
+@dataclass(frozen=True)
+class Heteroscedastic:
+    """Normal, with a standard deviation that is linear in the first input and `ratio` times larger at its top."""
+
+    ratio: float = 5
+
+    def __post_init__(self) -> None:
+        number("noise.ratio", self.ratio, above=0)
+
+    def _scales(self, x: Array) -> Array:
+        first = x[..., 0]
+        low, span = first.min(axis=-1, keepdims=True), np.ptp(first, axis=-1, keepdims=True)
+        scales = 1 + (self.ratio - 1) * (first - low) / np.where(span > 0, span, 1)
+        return scales / np.sqrt(np.mean(scales**2, axis=-1, keepdims=True))
+
+    def __call__(self, rng: np.random.Generator, size: Size, inputs: Array) -> Array:
+        return rng.standard_normal(size) * self._scales(inputs)
+
+    def covariance_times(self, rows: Array, x: Array) -> Array:
+        return rows * self._scales(x) ** 2
+
+
+@dataclass(frozen=True)
+class AR1:
+    """Stationary normal noise with correlation rho^|i - j| between rows i and j."""
+
+    rho: float = 0.5
+
+    def __post_init__(self) -> None:
+        number("noise.rho", self.rho, above=-1, below=1)
+
+    def _accumulate(self, rows: Array) -> Array:
+        from scipy.signal import lfilter
+
+        return lfilter([1.0], [1.0, -self.rho], rows, axis=-1)
+
+    def __call__(self, rng: np.random.Generator, size: Size) -> Array:
+        shocks = rng.standard_normal(size)
+        shocks[:, 1:] *= np.sqrt(1 - self.rho**2)
+        return self._accumulate(shocks)
+
+    def covariance_times(self, rows: Array, x: Array) -> Array:
+        return self._accumulate(rows) + self._accumulate(rows[:, ::-1])[:, ::-1] - rows

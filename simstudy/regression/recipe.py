@@ -1,0 +1,187 @@
+"""One cell of a regression study: prepare, draw, fit and score."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simstudy.engine.cells import Columns, Needs, Output
+from simstudy.engine.rows import concatenate
+from simstudy.engine.streams import Scope
+from simstudy.engine.sums import Partial, merge
+from simstudy.errors import InputError
+from simstudy.models import selection
+from simstudy.models.inputs import input_names
+from simstudy.models.linear import OnDesign
+from simstudy.models.model import Batch, Fitter, Model, Setting, Target
+from simstudy.numerics.arrays import Array, frozen
+from simstudy.numerics.fits import NOT_FINITE, STATUS_MESSAGES, Fits, VarianceRule
+from simstudy.numerics.quadrature import Quadrature, equally_weighted, lattice
+from simstudy.numerics.scoring import SCORES, SUMS, score
+from simstudy.regression.methods import Method
+from simstudy.regression.theory import exact_imse, round_off
+from simstudy.regression.world import World
+
+_SAMPLE_FITS = 3
+_SAMPLE_ROWS = 500  # of data kept with the first sample fit
+
+
+class Data(NamedTuple):
+    x: Array  # (n, d), or (B, n, d) if redrawn
+    y: Array  # (B, n)
+
+
+class _Prepared(NamedTuple):
+    design: Array | None
+    signal: Array | None
+    fitter: Fitter
+    rule: VarianceRule
+    reference: Array  # the truth, the centre and the weights at the points (3, m)
+    constants: dict[str, Any]
+
+
+class _Scored(NamedTuple):
+    replicates: Columns
+    sums: list[Partial]
+    samples: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Regression:
+    world: World
+    model: Model
+    method: Method
+    points: Any  # "auto", "design", a count, or x (m, d)
+    needs: Needs
+    code: Mapping[str, Any]
+
+    def prepare(self) -> _Prepared:
+        world, design = self.world, self.world.fixed_design()
+        nodes = self.model.quadrature(world.values, world.domain)
+        target = Target(world.domain, nodes.x, world.values(nodes.x), nodes.weights)
+        points, rule = self._scored_points(nodes, design), self.method.rule(world.sigma)
+        fitter = selection.bind(self.model, Setting(target, world.n, design, points.x, rule))
+        signal = None if design is None else world.signal(design)
+        truth, centre = world.values(points.x), self._centre(fitter, design, signal)
+        centre = np.where(np.isfinite(centre), centre, truth)
+        exact = np.nan
+        if isinstance(fitter, OnDesign) and design is not None:
+            exact = exact_imse(fitter.smoother, world, design, centre - truth, points.weights)
+        distance = np.nan if getattr(self.model, "select", None) else self.model.distance(target)
+        floor = round_off(target.y, target.weights)
+        constants = {
+            "L": 0.0 if distance <= floor else distance,
+            "imse_exact": 0.0 if exact <= floor and not world.sigma else exact,
+            "round_off": 0.0 if world.sigma else floor,
+            "heavy_tails": bool(world.sigma) and not getattr(world.noise, "has_fourth_moment", True),
+            "on_design": design is not None and _same_points(design, points.x),
+            **dict(zip(input_names(len(world.domain)), points.x.T, strict=True)),
+            "weights": points.weights,
+            "truth": truth,
+            "centre": centre,
+        }
+        return _Prepared(
+            design, signal, self.method.wrap(fitter), rule, frozen([truth, centre, points.weights]), constants
+        )
+
+    def _scored_points(self, nodes: Quadrature, design: Array | None) -> Quadrature:
+        if isinstance(self.points, str):
+            return nodes if self.points == "auto" or design is None else equally_weighted(design)
+        is_count = isinstance(self.points, int)
+        return equally_weighted(lattice(self.points, self.world.domain, ends=False) if is_count else self.points)
+
+    def _centre(self, fitter: Fitter, design: Array | None, signal: Array | None) -> Array:
+        """A curve near the mean prediction, the same for every seed.
+
+        Sums about it keep their digits, and distances from it give the MCSE of the empirical variance.
+        For a linear smoother it is exact. Otherwise it comes from a pilot in which each noise vector is also
+        used negated, which cancels the linear part of its effect.
+        """
+        if isinstance(fitter, OnDesign) and signal is not None:
+            return fitter(Batch(signal[None])).prediction[0]
+        rng, seconds = np.random.default_rng(0), self.needs.seconds
+        pairs = 32 if seconds is not None and seconds < 1e-4 else 4
+        if seconds is None:
+            np.random.seed(0)  # users' parts may draw from it
+        x = self.world.draw_design(rng, pairs) if design is None else design
+        signal = self.world.signal(x) if signal is None else signal
+        noise = self.world.draw_noise(rng, pairs, x)
+        fits = fitter(
+            Batch(np.vstack([signal + noise, signal - noise]), x=np.vstack([x, x]) if design is None else None)
+        )
+        if (fits.status == NOT_FINITE).all() and seconds is not None and design is not None:
+            raise InputError(
+                "The model or its derivatives are not finite at its start, somewhere on the design or the "
+                "scored points; change `model.start` or the `domain`."
+            )
+        means = (fits.prediction[:pairs] + fits.prediction[pairs:]) / 2
+        means = means[np.isfinite(means).all(axis=1)]
+        return np.median(means, axis=0) if len(means) else fits.prediction[0]
+
+    def draw(self, prepared: _Prepared, rng: np.random.Generator, scope: Scope) -> Data:
+        scope.enter("generate")
+        x, signal = prepared.design, prepared.signal
+        if x is None:
+            x = self.world.draw_design(scope.rng("design"), self.needs.batch)
+            signal = self.world.signal(x)
+        y = self.world.draw_noise(rng, self.needs.batch, x)
+        y += signal
+        return Data(x, frozen(y))
+
+    def analyse(self, prepared: _Prepared, data: Data, scope: Scope) -> _Scored:
+        fits = prepared.fitter(Batch(data.y, scope.rng, data.x if prepared.design is None else None, scope.rows))
+        quantile, ok = prepared.rule.quantile(fits.df), fits.status != NOT_FINITE
+        arrays = fits.prediction, fits.unit_variance, fits.multiplier, quantile
+        scores, ranges, sums = score(*map(frozen, arrays), ok, prepared.reference, scope.start)
+        replicates = {
+            "replicate": np.arange(scope.start, scope.stop),
+            **dict(zip(SCORES, scores, strict=True)),
+            "q": fits.q,
+            "rss": fits.rss,
+            "status": fits.status.astype(np.int8),
+            "iterations": fits.iterations.astype(np.int32),
+        }
+        if not ok.all():
+            reasons = np.where(ok, None, STATUS_MESSAGES[NOT_FINITE])  # type: ignore[call-overload]
+            replicates["failure"] = reasons if fits.failure is None else np.where(fits.failure, fits.failure, reasons)
+        optional = {"selected_size": fits.selected_size, "warning": fits.warning}
+        replicates |= {name: values for name, values in optional.items() if values is not None}
+        partials = [Partial(*ends, values) for ends, values in zip(ranges.tolist(), sums, strict=True)]
+        return _Scored(replicates, partials, _samples(fits, quantile, data, scope))
+
+    def collect(self, prepared: _Prepared, results: list[_Scored]) -> Output:
+        return Output(
+            concatenate([(len(result.replicates["replicate"]), result.replicates) for result in results]),
+            prepared.constants,
+            merge(partial for result in results for partial in result.sums),
+            SUMS,
+            [sample for result in results for sample in result.samples],
+        )
+
+    def show(self, data: Data, row: int) -> Columns:
+        x = data.x if data.x.ndim == 2 else data.x[row]
+        return dict(zip(input_names(x.shape[1]), x.T, strict=True)) | {"y": data.y[row]}
+
+
+def _samples(fits: Fits, quantile: Array, data: Data, scope: Scope) -> list[dict[str, Any]]:
+    """The first few fits with their bands, for figures; the very first keeps some of its data too."""
+    samples = []
+    for index, replicate in enumerate(range(scope.start, min(scope.stop, _SAMPLE_FITS))):
+        unit = fits.unit_variance[index % len(fits.unit_variance)]
+        with np.errstate(invalid="ignore"):
+            half_width = quantile[index] * np.sqrt(unit * fits.multiplier[index])
+        sample = {
+            "replicate": replicate,
+            "prediction": fits.prediction[index].copy(),
+            "half_width": half_width,
+        }
+        if replicate == 0:
+            x, step = data.x if data.x.ndim == 2 else data.x[0], -(-data.y.shape[1] // _SAMPLE_ROWS)
+            sample |= {"data_x": x[::step, 0].copy(), "data_y": data.y[0, ::step].copy()}
+        samples.append(sample)
+    return samples
+
+
+def _same_points(first: Array, second: Array) -> bool:
+    return first.shape == second.shape and np.allclose(np.sort(first, 0), np.sort(second, 0), rtol=1e-12, atol=0)

@@ -1,0 +1,138 @@
+"""Assembling a regression study from its settings."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from simstudy.engine.cells import Cell, Needs
+from simstudy.engine.describe import describe, digest
+from simstudy.engine.grids import Row, swept_names, table_of_cells
+from simstudy.engine.limits import check_memory
+from simstudy.engine.study import Study, split_seed
+from simstudy.errors import InputError, number, unknown, whole
+from simstudy.models.linear import LinearModel
+from simstudy.models.selection import candidates
+from simstudy.numerics.arrays import Array
+from simstudy.regression.designs import Given, as_points
+from simstudy.regression.parts import BUILT_IN, Part, build_part
+from simstudy.regression.recipe import Regression
+from simstudy.regression.world import World
+
+KEYS = (*BUILT_IN, "n", "sigma", "model_size", "domain", "points", "seed")
+_ALWAYS_SHOWN = (*BUILT_IN, "n", "sigma", "model_size")
+_DEFAULT_N, _DEFAULT_SIGMA = 500, 0.2
+_BATCH_VALUES, _LARGEST_BATCH = 2**17, 1024
+
+
+def regression_study(
+    *, grid: Any = None, cases: Mapping[str, Any] | None = None, claims: Any = (), **settings: Any
+) -> Study:
+    """A study of y = truth(x) + sigma · noise, fitted by a model and scored at points.
+
+    The settings are those of the command line: `truth`, `design`, `noise`, `model`, `method`, `n`, `sigma`,
+    `model_size`, `domain` and `points`. A part is a name, a callable, or a mapping such as
+    {"name": "magic", "C": 1.6}. Any setting, and any option such as "truth.C", can be a factor in `grid`.
+    """
+    return study_of(table_of_cells(settings, grid, cases), swept_names(grid, cases), claims)
+
+
+def study_of(rows: Sequence[Row], swept: Iterable[str], claims: Any = ()) -> Study:
+    """The study with one cell per row of settings. The `swept` ones become columns."""
+    shown = list(dict.fromkeys([*_ALWAYS_SHOWN, *(name for name in swept if name != "seed")]))
+    parts: dict[Any, Part] = {}
+    return Study.from_cells("regression", [_cell(row, shown, parts) for row in rows], claims)
+
+
+def _cell(row: Row, shown: Sequence[str], known_parts: dict[Any, Part]) -> Cell:
+    row, seed = split_seed({name: value for name, value in row.items() if value is not None})
+    for name in row:
+        if name not in (*KEYS, "case") and name.partition(".")[0] not in BUILT_IN:
+            raise unknown("key", name, KEYS)
+    parts = {kind: _part(kind, row, known_parts) for kind in BUILT_IN}
+    truth, design, noise, model, method = (part.value for part in parts.values())
+    n = whole("n", row.get("n", len(design.x) if isinstance(design, Given) else _DEFAULT_N))
+    sigma = number("sigma", describe(row.get("sigma", _DEFAULT_SIGMA)), least=0)
+    world = World(truth, design, noise, _domain(row.get("domain"), truth, design), n, sigma)
+    points = _points(row.get("points", "auto"), world)
+
+    data = {"n": n, "sigma": describe(sigma), "domain": describe(world.domain.squeeze())}
+    data |= parts["truth"].settings | parts["design"].settings | parts["noise"].settings
+    settings = data | parts["model"].settings | parts["method"].settings
+    settings["points"] = describe(
+        points.squeeze(1) if isinstance(points, np.ndarray) and points.shape[1] == 1 else points
+    )
+    code = {kind: part.source for kind, part in parts.items() if part.source is not None}
+    needs = _needs(world, model, method, points, digest(data), is_python=bool(code.keys() & {"design", "noise"}))
+    factors = ({"case": row["case"]} if "case" in row else {}) | {name: settings.get(name) for name in shown}
+    return Cell(factors, settings, Regression(world, model, method, points, needs, code), seed)
+
+
+def _part(kind: str, row: Row, known: dict[Any, Part]) -> Part:
+    options = {name.partition(".")[2]: value for name, value in row.items() if name.startswith(kind + ".")}
+    if kind == "model" and "model_size" in row:
+        options["size"] = row["model_size"]
+    key = kind, id(row.get(kind)), *((name, id(value)) for name, value in options.items())
+    if key not in known:  # the rows of a grid hold the very same objects, and outlive this cache
+        known[key] = build_part(kind, row.get(kind), options)
+    return known[key]
+
+
+def _domain(given: Any, truth: Any, design: Any) -> Array:
+    inputs = getattr(truth, "least_inputs", 1)
+    if isinstance(design, Given):
+        x = as_points(design.x, "design.x")
+        inputs = max(inputs, x.shape[1])
+        if given is None and (not hasattr(truth, "domain") or hasattr(truth, "expr")):
+            given = np.column_stack([x.min(axis=0), x.max(axis=0)])
+    try:
+        domain = np.array(getattr(truth, "domain", (0, 1)) if given is None else given, float)
+    except (TypeError, ValueError):
+        domain = np.empty(0)
+    if domain.shape == (2,):
+        domain = np.tile(domain, (inputs, 1))
+    if domain.shape[1:] != (2,) or not (np.isfinite(domain).all() and (domain[:, 0] < domain[:, 1]).all()):
+        raise InputError(
+            f"`domain` must be [low, high] with low < high, or one such pair per input, not {describe(given)}."
+        )
+    if len(domain) < inputs or len(domain) != getattr(truth, "inputs", len(domain)):
+        raise InputError(
+            f"The truth has {getattr(truth, 'inputs', inputs)} input(s) but the domain or design has {len(domain)}; "
+            "`truth=formula` takes any number."
+        )
+    return domain
+
+
+def _points(points: Any, world: World) -> Any:
+    if isinstance(points, str):
+        if points not in ("auto", "design"):
+            raise InputError(f"`points` must be auto, design, a count or a list of x, not {points!r}.")
+        if points == "design" and world.redrawn:
+            raise InputError("`points=design` needs a fixed design; use `design=uniform`, or other points.")
+        return points
+    if isinstance(points, Real):
+        return whole("points", points)
+    x = as_points(points, "points")
+    if x.shape[1] != len(world.domain):
+        raise InputError(f"Each of the `points` needs {len(world.domain)} coordinate(s), not {x.shape[1]}.")
+    return x
+
+
+def _needs(world: World, model: Any, method: Any, points: Any, data: str, is_python: bool) -> Needs:
+    """Cells of one sample size share their random numbers, so that any two can be compared in pairs."""
+    n, inputs, models = world.n, len(world.domain), candidates(model)
+    batch = min(_LARGEST_BATCH, 1 << max(0, (_BATCH_VALUES // n).bit_length() - 1))
+    p = model.parameter_count(inputs)
+    m = points if isinstance(points, int) else len(points) if isinstance(points, np.ndarray) else 1024
+    m = n if isinstance(points, str) and points == "design" else m
+    is_smoother = isinstance(model, LinearModel) and not world.redrawn
+    prepared_bytes = 8 * ((n + m) * (p * len(models) if is_smoother else inputs + 1) + 3 * p * p)
+    check_memory(
+        f"A fit of {p:,} parameters to {n:,} rows, scored at {m:,} points,",
+        3 * prepared_bytes + 8 * (n + m + 8 * p) * (p + 4) + 8 * m * (2 * batch + 300),
+    )
+    seconds = [each.seconds_per_fit(n, inputs, world.redrawn) for each in models]
+    pace = None if is_python or None in seconds else (sum(seconds) + 4e-9 * m) * method.fits_per_replicate
+    divisible = not is_smoother or method.fits_per_replicate > 1
+    return Needs(f"n={n}", data, batch, divisible, pace, prepared_bytes)

@@ -1,0 +1,22 @@
+"""What can be known about a cell without simulating it."""
+
+import numpy as np
+
+from simstudy.numerics.arrays import Array
+from simstudy.numerics.smoother import Smoother
+from simstudy.regression.world import World
+
+
+def round_off(truth: Array, weights: Array) -> float:
+    """The integrated squared error below which float64 cannot tell a fit from the truth."""
+    mean = truth @ weights
+    return float(1e-20 * ((truth - mean) ** 2 @ weights) + 1e-27 * (truth**2 @ weights))
+
+
+def exact_imse(smoother: Smoother, world: World, x: Array, bias: Array, weights: Array) -> float:
+    """∫ bias² + sigma² ∫ a(x)ᵀ C a(x), with C the noise's covariance; NaN if the noise does not give C."""
+    if not hasattr(world.noise, "covariance_times"):
+        return np.nan
+    covariance = world.noise.covariance_times(smoother.hat_basis, x) @ smoother.hat_basis.T
+    variance = np.sum(smoother.at_points * (covariance @ smoother.at_points), axis=0)
+    return float((bias**2 + world.sigma**2 * variance) @ weights)

@@ -1,0 +1,72 @@
+"""How a regression study's data come about: y = truth(x) + sigma · noise."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from simstudy.errors import InputError
+from simstudy.models.inputs import as_users_x
+from simstudy.numerics.arrays import Array, frozen
+from simstudy.regression.parts import argument_names, call
+
+
+@dataclass(frozen=True)
+class World:
+    truth: Callable[..., Any]
+    design: Callable[..., Any]
+    noise: Callable[..., Any]
+    domain: Array  # (d, 2)
+    n: int
+    sigma: float
+
+    @property
+    def redrawn(self) -> bool:
+        return "rng" in argument_names(self.design)
+
+    @property
+    def _users_domain(self) -> Array:
+        return self.domain[0] if len(self.domain) == 1 else self.domain
+
+    def values(self, x: Array) -> Array:
+        """The truth (m,) at x (m, d)."""
+        with np.errstate(all="ignore"):
+            values = np.asarray(call(self.truth, as_users_x(x), domain=self._users_domain), float)
+        values = _shaped("truth", np.broadcast_to(values, len(x)) if values.ndim == 0 else values, (len(x),))
+        if not np.isfinite(values).all():
+            where = as_users_x(x)[~np.isfinite(values)][0]
+            raise InputError(f"The truth is not finite at x = {np.round(where, 6)}; change it, or the `domain`.")
+        return values
+
+    def fixed_design(self) -> Array | None:
+        """x (n, d), unless it is redrawn."""
+        if self.redrawn:
+            return None
+        x = call(self.design, n=self.n, domain=self._users_domain)
+        return frozen(_shaped("design", x, (self.n, len(self.domain))))
+
+    def draw_design(self, rng: np.random.Generator, count: int) -> Array:
+        """x (B, n, d)."""
+        available = {"rng": rng, "n": self.n, "size": (count, self.n), "domain": self._users_domain}
+        if "size" in argument_names(self.design):
+            x = call(self.design, **available)
+        else:
+            x = [call(self.design, **available) for _ in range(count)]
+        return frozen(_shaped("design", x, (count, self.n, len(self.domain))))
+
+    def signal(self, x: Array) -> Array:
+        """The truth (..., n) at x (..., n, d)."""
+        return self.values(x.reshape(-1, x.shape[-1])).reshape(x.shape[:-1])
+
+    def draw_noise(self, rng: np.random.Generator, count: int, x: Array) -> Array:
+        """sigma · noise (B, n)."""
+        noise = call(self.noise, rng=rng, size=(count, self.n), x=as_users_x(x), inputs=x)
+        return self.sigma * _shaped("noise", noise, (count, self.n))
+
+
+def _shaped(part: str, values: Any, shape: tuple[int, ...]) -> Array:
+    values = np.asarray(values, float)
+    if [length for length in values.shape if length != 1] != [length for length in shape if length != 1]:
+        raise InputError(f"The {part} gave an array of shape {values.shape} where {shape} was needed.")
+    return values.reshape(shape)

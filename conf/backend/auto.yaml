@@ -1,0 +1,2 @@
+# Threads for compiled work, processes for Python code
+name: auto

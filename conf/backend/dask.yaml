@@ -1,0 +1,3 @@
+# A Dask cluster
+name: dask
+address: null  # tcp://HOST:PORT

@@ -1,0 +1,2 @@
+# joblib's worker processes
+name: processes

@@ -1,0 +1,2 @@
+# joblib's threads
+name: threads

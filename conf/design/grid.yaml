@@ -1,0 +1,2 @@
+# Equally spaced, ends included
+_target_: simstudy.regression.designs.Grid

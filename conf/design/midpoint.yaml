@@ -1,0 +1,2 @@
+# Midpoints of n equal cells
+_target_: simstudy.regression.designs.Midpoint

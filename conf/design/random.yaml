@@ -1,0 +1,2 @@
+# Uniform, redrawn for each replicate
+_target_: simstudy.regression.designs.Random

@@ -1,0 +1,3 @@
+# Uniform, drawn once
+_target_: simstudy.regression.designs.Uniform
+seed: null  # never pooled

@@ -1,0 +1,4 @@
+# The wild bootstrap
+_target_: simstudy.regression.methods.Bootstrap
+resamples: null
+null_space: null  # infinite, or drop for the pseudo-inverse

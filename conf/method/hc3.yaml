@@ -1,0 +1,3 @@
+# The sandwich with residuals divided by 1 - leverage
+_target_: simstudy.regression.methods.HC3
+null_space: null  # infinite, or drop for the pseudo-inverse

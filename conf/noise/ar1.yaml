@@ -1,0 +1,3 @@
+# Serially correlated
+_target_: simstudy.regression.noises.AR1
+rho: null

@@ -1,0 +1,2 @@
+# Independent normal
+_target_: simstudy.regression.noises.Normal

@@ -1,0 +1,2 @@
+# A centred exponential
+_target_: simstudy.regression.noises.Skewed

@@ -1,0 +1,3 @@
+# Student's t
+_target_: simstudy.regression.noises.Student
+df: null

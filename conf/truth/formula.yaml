@@ -1,0 +1,3 @@
+# Any expression
+_target_: simstudy.regression.truths.Formula
+expr: null  # in x, or x1, x2, ...

@@ -1,0 +1,1 @@
+"""`run`, `load` and `Results`."""

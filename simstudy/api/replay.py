@@ -1,0 +1,46 @@
+"""Rerunning one replicate in the foreground."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from simstudy.analysis.cells import Entry, catalogue, describe_labels
+from simstudy.api.results import select
+from simstudy.engine import blocks
+from simstudy.engine.cells import Job
+from simstudy.engine.manifest import make_plan
+from simstudy.engine.study import Study
+from simstudy.errors import InputError, whole
+
+
+@dataclass(frozen=True)
+class Replay:
+    """A replicate's data, and its rows of `replicates()`; those are None if only the data were asked for."""
+
+    data: Any
+    rows: pd.DataFrame | None
+
+
+def replay(study: Study, replicate: int, where: str | None = None, seed: int = 0, analyse: bool = True) -> Replay:
+    """Rebuild one replicate of the one cell that `where` selects, and analyse it in this process.
+
+    An exception propagates, so a debugger stops in your own code; `analyse=False` gives just the data.
+    """
+    plan = make_plan(study.cells, [whole("seed", seed, least=0)])
+    return replay_job(plan.jobs[one_key(select(catalogue([{"cells": plan.cells}]), where))], replicate, analyse)
+
+
+def one_key(entries: Sequence[Entry]) -> str:
+    if len({entry.keys for entry in entries}) > 1:
+        labels = [entry.labels for entry in entries]
+        raise InputError(
+            f"{len(entries)} cells match; narrow `where` to one, such as the cell {describe_labels(labels[0], labels)}."
+        )
+    return entries[0].keys[0]
+
+
+def replay_job(job: Job, replicate: int, analyse: bool = True) -> Replay:
+    data, output = blocks.replay(job, whole("replicate", replicate, least=0), analyse)
+    return Replay(data, None if output is None else pd.DataFrame(output.replicates))

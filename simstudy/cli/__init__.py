@@ -1,0 +1,1 @@
+"""Hydra, the sweeper and the subcommands."""

@@ -1,0 +1,160 @@
+"""From jobs to one study, and the settings of its run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from hydra._internal.utils import _locate
+from hydra.utils import instantiate
+
+from simstudy.analysis.claims import as_claims
+from simstudy.cli.composer import Composer, plain_errors
+from simstudy.cli.sweeper import PARTS, Job
+from simstudy.engine.grids import Row, check_count, swept_names, table_of_cells
+from simstudy.engine.study import Study
+from simstudy.errors import InputError, unknown
+
+RUN_KEYS = ("reps", "n_jobs", "out", "report", "until", "shard", "timeout", "dry_run", "backend")
+_STRUCTURE = ("grid", "cases", "claims", "study", "description")
+_STUDY_KEYS = ("generate", "analyse", "fixed", "vectorised", "level", "null", "reference")
+
+
+@dataclass(frozen=True)
+class Built:
+    study: Study
+    run: dict[str, Any]  # the RUN_KEYS that were set
+    description: str | None
+
+
+def build(jobs: Sequence[Job], composer: Composer) -> Built:
+    first = jobs[0].config
+    for key in (*RUN_KEYS, "study"):
+        if any(job.config.get(key) != first.get(key) for job in jobs):
+            raise InputError(f"`{key}` belongs to the whole run, so it cannot be swept; give it one value.")
+    is_users = first.get("study") is not None
+    rows: list[Row] = []
+    shown: dict[str, None] = {}
+    claims = {}
+    for job in jobs:
+        rows += _rows(job, composer, is_users)
+        check_count(len(rows))
+        shown |= dict.fromkeys([*_factors(job.typed), *swept_names(job.config.get("grid"), job.config.get("cases"))])
+        claims[id(job.config.get("claims"))] = job.config.get("claims")
+    all_claims = list(dict.fromkeys(as_claims(list(claims.values()))))
+    if is_users:
+        study = _users_study(first["study"], rows, all_claims)
+    else:
+        from simstudy.regression.study import KEYS, study_of
+
+        for key in dict.fromkeys(key for row in rows for key in row):
+            if key.partition(".")[0] not in (*KEYS, "case"):
+                raise unknown("key", key, [*KEYS, *RUN_KEYS, *_STRUCTURE, "experiment"])
+        study = study_of(rows, [name for name in shown if name != "case"], all_claims)
+    return Built(study, {key: first[key] for key in RUN_KEYS if first.get(key) is not None}, first.get("description"))
+
+
+def _factors(config: Mapping[str, Any]) -> Row:
+    return {str(key): value for key, value in config.items() if key not in (*RUN_KEYS, *_STRUCTURE)}
+
+
+def _rows(job: Job, composer: Composer, is_users: bool) -> list[Row]:
+    base = {key: value for key, value in _factors(job.config).items() if value is not None}
+    forced, cases = _factors(job.typed), job.config.get("cases")
+    if is_users:  # the default parts are for regression; a plain value under such a name is the user's factor
+        base = {key: value for key, value in base.items() if not (key in PARTS and isinstance(value, dict))}
+    if "case" in forced:
+        name = base.pop("case", forced.pop("case"))
+        if not isinstance(cases, dict) or name not in cases:
+            raise unknown("case", name, cases or ())
+        cases = {name: cases[name]}
+    rows = table_of_cells(base, job.config.get("grid"), cases, forced)
+    for row in rows:
+        for key in row:
+            if key in RUN_KEYS:
+                raise InputError(f"`{key}` belongs to the whole run, so it cannot be in a grid or a case.")
+    if is_users:
+        return rows
+    known: dict[tuple[str, int], Any] = {}
+    for row in rows:
+        for kind in PARTS:
+            if (kind, id(row.get(kind))) not in known:
+                known[kind, id(row.get(kind))] = row.get(kind), _part(kind, row.get(kind), job, composer)
+            row[kind] = known[kind, id(row.get(kind))][1]
+    return rows
+
+
+def _part(kind: str, value: Any, job: Job, composer: Composer) -> Any:
+    """A part as the Python layer takes it. Choosing the config's own part again keeps its options."""
+    configured, name = job.config.get(kind), job.choices.get(kind)
+    if isinstance(value, dict) and isinstance(value.get("name"), str) and value is configured:
+        value = {key: each for key, each in value.items() if key != "_target_"}  # the default's, merged in
+    if isinstance(value, dict) and "_target_" not in value and isinstance(value.get("name"), str):
+        name, value = value["name"], composer.option(kind, value["name"]) | _set(value)
+    elif isinstance(value, str):
+        same = value == name and isinstance(configured, dict) and "name" not in configured
+        node = composer.option(kind, value)
+        name, value = value, configured if same and configured.get("_target_") == node["_target_"] else node
+    elif (
+        not isinstance(value, dict)
+        or value is not configured
+        or composer.option(kind, name)["_target_"] != value.get("_target_")
+    ):
+        name = None
+    if not isinstance(value, dict):
+        return value
+    if "_target_" not in value:
+        raise InputError(f"`{kind}` needs a `name` ({', '.join(composer.options(kind))}) or a `_target_`.")
+    options = {key: _objects(each) for key, each in _set(value).items() if key not in ("_target_", "_partial_", "name")}
+    return {"_target_": _find(value["_target_"]), "name": name, **options}
+
+
+def _set(node: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in node.items() if value is not None}
+
+
+def _import(path: str) -> Any:
+    try:
+        return _locate(path)
+    except (ImportError, ValueError) as error:
+        cause = error.__cause__ or error
+        raise InputError(
+            f"Cannot load `{path}` ({type(cause).__name__}: {' '.join(str(cause).split())}); write module.name, "
+            "with the module in the working folder, the config folder or the environment."
+        ) from None
+
+
+def _find(target: Any) -> Any:
+    if not isinstance(target, str):
+        raise InputError(f"A function is named as module.name, not as {target!r}.")
+    return _import(target)
+
+
+def _objects(node: Any) -> Any:
+    """A nested `_target_` is called with its options, as anywhere in Hydra."""
+    if isinstance(node, dict) and "_target_" in node:
+        with plain_errors():
+            return instantiate(node, _convert_="all")
+    return {key: _objects(each) for key, each in node.items()} if isinstance(node, dict) else node
+
+
+def _function(node: Any) -> Any:
+    """module.name; {_target_: module.name, option: value}; or a mapping of names to those."""
+    if not isinstance(node, dict):
+        return _find(node)
+    if "_target_" not in node:
+        return {name: _function(each) for name, each in node.items()}
+    target = _find(node["_target_"])
+    options = {key: _objects(each) for key, each in node.items() if key not in ("_target_", "_partial_")}
+    return target(**options) if isinstance(target, type) else partial(target, **options) if options else target
+
+
+def _users_study(node: Any, rows: list[Row], claims: Any) -> Study:
+    node = {"null" if key is None else key: value for key, value in node.items()} if isinstance(node, dict) else {}
+    for key in node:
+        if key not in _STUDY_KEYS:
+            raise unknown("key", f"study.{key}", [f"study.{each}" for each in _STUDY_KEYS])
+    if not (node.get("generate") and node.get("analyse")):
+        raise InputError("`study` needs `generate` and `analyse`, each naming a function as module.name.")
+    options = {key: _objects(value) for key, value in _set(node).items() if key not in ("generate", "analyse")}
+    return Study(_function(node["generate"]), _function(node["analyse"]), rows, claims=claims, **options)

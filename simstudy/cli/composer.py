@@ -1,0 +1,120 @@
+"""Composing configs with Hydra, as seldom as possible: a composition costs 50 ms."""
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.utils import setup_globals
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from simstudy.cli.arguments import config_folder
+from simstudy.errors import InputError, unknown
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Hydra's, OmegaConf's and YAML's complaints, each as one sentence."""
+    try:
+        yield
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        place = f"{mark.name}, line {mark.line + 1}" if mark else "a config file"
+        raise InputError(f"Bad YAML in {place}: {error.problem}.") from None
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
+        message = re.split(
+            r"\n\s*(?:Config search path|full_key|See https)", str(error).strip() or str(error.__cause__)
+        )[0]
+        raise InputError("Bad config: " + " ".join(message.split()).rstrip(".") + ".") from None
+
+
+@dataclass(frozen=True)
+class Composed:
+    job: dict[str, Any]  # interpolations unresolved
+    hydra: dict[str, Any]
+
+
+class Composer:
+    """The shipped configs, and then those in a user's `folder`."""
+
+    def __init__(self, folder: Path | None, primary: str = "config") -> None:
+        if folder and not folder.is_dir():
+            raise InputError(f"The config folder `{folder}` does not exist.")
+        self.folder, self.primary = folder and folder.resolve(), primary
+        # Users' modules may sit where they work or beside their configs. Workers inherit the path.
+        sys.path += [str(path) for path in (Path.cwd(), self.folder) if path and str(path) not in sys.path]
+        setup_globals()
+        search_path = create_config_search_path(str(config_folder()))
+        if self.folder:
+            search_path.append("command-line", f"file://{self.folder}")
+        self._loader = ConfigLoaderImpl(search_path)
+        self.compose, self.option, self.options = (
+            cache(self._compose),
+            cache(self._option),
+            cache(self._options),
+        )
+
+    def _options(self, group: str) -> list[str]:
+        """The choices in a config group; none if there is no such group."""
+        return self._loader.get_group_options(group) if re.fullmatch(r"[\w/-]+", group) else []
+
+    def _load(self, name: str, overrides: Sequence[str]) -> dict[str, Any]:
+        with plain_errors():
+            try:
+                config = self._loader.load_configuration(name, list(overrides), RunMode.MULTIRUN, from_shell=True)
+            except (ValueError, TypeError, OSError) as error:  # a file that is a list or a bare value
+                raise InputError(f"Bad config: {' '.join(str(error).split()).rstrip('.')}.") from None
+        container: Any = OmegaConf.to_container(config)
+        return container
+
+    def _compose(self, overrides: tuple[str, ...]) -> Composed:
+        for override in overrides:
+            group, _, choice = override.partition("=")
+            if self.options(group) and choice != "null":
+                self._check_choice(group, choice)
+        job = self._load(self.primary, overrides)
+        hydra = job.pop("hydra")
+        choices = hydra["runtime"]["choices"]
+        for group, choice in choices.items():
+            if isinstance(choice, str) and not group.startswith("hydra") and "@" not in group:
+                self._check_choice(group, choice)
+        file = self.folder and self.folder / "experiment" / f"{choices.get('experiment')}.yaml"
+        if file and file.is_file() and not OmegaConf.load(file):
+            raise InputError(f"{file} sets nothing, so it would have no effect; give it a `grid` or other keys.")
+        if job.pop("experiment", None) is not None:
+            raise InputError(
+                f"The experiment `{choices.get('experiment')}` would have no effect; "
+                "make `# @package _global_` the first line of its file."
+            )
+        return Composed(job, hydra)
+
+    def _check_choice(self, group: str, choice: str) -> None:
+        own = self.folder and self.folder / group / f"{choice}.yaml"
+        shipped = config_folder() / group / f"{choice}.yaml"
+        if own and own.is_file() and shipped.is_file() and not own.samefile(shipped):
+            raise InputError(f"{own} is shadowed by the shipped `{group}={choice}`; rename your file.")
+        if choice not in self.options(group) and not (own and own.is_file()):
+            if own and own.with_suffix(".yml").is_file():
+                raise InputError(f"Hydra reads only .yaml files; rename {own.with_suffix('.yml')}.")
+            raise unknown(group, choice, self.options(group))
+
+    def _option(self, group: str, choice: str) -> Any:
+        """One choice of a group, composed on its own."""
+        self._check_choice(group, choice)
+        shipped = config_folder() / group / f"{choice}.yaml"
+        if shipped.is_file():
+            return OmegaConf.to_container(OmegaConf.load(shipped))
+        node = self._load(f"{group}/{choice}", ()).get(group)
+        if not isinstance(node, dict) or "_target_" not in node:
+            raise InputError(f"The file for `{group}={choice}` needs a `_target_` that names its function or class.")
+        return node

@@ -1,0 +1,135 @@
+"""Tables and verdicts that fit a terminal."""
+
+import shutil
+import textwrap
+from datetime import timedelta
+
+import pandas as pd
+
+from simstudy.analysis.cells import catalogue
+from simstudy.api.results import Results
+from simstudy.api.running import Invocation
+from simstudy.report.tables import formatted
+
+_MOST_ROWS = 80
+_LONGEST_LABEL = 28
+# What to keep when not everything fits, most wanted first. Users' own measures come after these.
+_WANTED = (
+    *(
+        "n_failed",
+        "imse",
+        "imse_theory",
+        "coverage",
+        "var_ratio",
+        "bias",
+        "empse",
+        "power",
+        "n_capped",
+        "non_estimable",
+    ),
+    *("selected_size", "q", "n_warned", "bias2", "var_empirical", "var_estimated", "modelse", "mse"),
+)
+_LEAST_WANTED = (
+    "L",
+    "imse_exact",
+    "imse_median",
+    "var_estimated_median",
+    "relprec",
+    "relerror",
+    "rbias",
+    "becover",
+)
+_LEAST_WANTED += ("thetamean", "thetamedian", "se2mean", "se2median", "nsim")
+
+
+def _width() -> int:
+    return shutil.get_terminal_size((120, 24)).columns
+
+
+def print_wrapped(text: str, indent: str = "") -> None:
+    print(textwrap.fill(text, _width(), initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False))
+
+
+def print_summary(table: pd.DataFrame) -> None:
+    """Factors that do not vary go in a heading, and the least needed columns are left out."""
+    cells = formatted(table.head(_MOST_ROWS))
+    factors = [name for name in table.columns[: table.columns.get_loc("reps") + 1] if name in cells]
+    constant = [name for name in factors if table[name].nunique(dropna=False) == 1]
+    print_wrapped("  ".join(f"{name}={cells[name][0]}" for name in constant))
+    labels = [name for name in factors if name not in constant]
+    if "case" in labels:
+        labels = [name for name in labels if name == "case" or cells.groupby("case")[name].nunique().max() > 1]
+    for name in labels:
+        cells[name] = [
+            text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 3] + "..." for text in cells[name]
+        ]
+    quiet = [name for name in cells if name.startswith(("n_", "non_")) and not table[name].fillna(0).any()]
+    others = [name for name in cells if name not in (*factors, *quiet)]
+    ranked = [
+        *_WANTED[:8],
+        *(name for name in others if name not in _WANTED + _LEAST_WANTED),
+        *_WANTED[8:],
+        *_LEAST_WANTED,
+    ]
+    widths = {name: 2 + max(len(name), *map(len, cells[name])) for name in cells}
+    kept, room = [], _width() + 2 - sum(widths[name] for name in labels)
+    for name in ranked:
+        if name in others and (widths[name] <= room or not kept):
+            kept, room = [*kept, name], room - widths[name]
+    print()
+    print_rows(cells[[*labels, *(name for name in others if name in kept)]])
+    omitted = [f"{len(table) - _MOST_ROWS:,} more rows"] * (len(table) > _MOST_ROWS) + ["more columns"] * (
+        kept != others and len(kept) < len(others)
+    )
+    print_wrapped(
+        "Monte Carlo standard errors are in brackets." + (f" The CSV has {' and '.join(omitted)}." if omitted else "")
+    )
+
+
+def print_rows(cells: pd.DataFrame) -> None:
+    rows = [[" ".join(str(each).split()) for each in row] for row in [cells.columns, *cells.to_numpy()]]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(text.rjust(width) for text, width in zip(row, widths, strict=True)))
+
+
+def print_verdicts(verdicts: pd.DataFrame) -> None:
+    for row in verdicts.itertuples():
+        print(f"{row.verdict.upper():<13} {row.claim}")
+        print_wrapped(row.reason, " " * 14)
+
+
+def print_results(results: Results, table: pd.DataFrame | None = None) -> None:
+    table = results.summary() if table is None else table
+    print_summary(table)
+    for note in results.notes:
+        print_wrapped(f"Note: {note}")
+    for count, title, events in (
+        ("n_failed", "Failures", results.failures),
+        ("n_warned", "Warnings", results.warnings),
+    ):
+        if count in table and table[count].any():
+            print(f"\n{title}:")
+            for row in events(tally=True).head(10).to_dict("records"):
+                method = (
+                    f"{row['method']}: " if isinstance(row.get("method"), str) and results.kind != "regression" else ""
+                )
+                print_wrapped(f"{row['count']:,} x {method}{row['reason']}", "  ")
+    if results.claims:
+        print()
+        print_verdicts(results.verdicts())
+
+
+def print_forecast(invocation: Invocation) -> None:
+    from simstudy.api.forecast import forecast
+
+    cells = pd.DataFrame([entry.labels for entry in catalogue([invocation.manifest])])
+    print_rows(formatted(cells.head(_MOST_ROWS)))
+    if len(cells) > _MOST_ROWS:
+        print(f"... and {len(cells) - _MOST_ROWS:,} more")
+    cost = forecast(invocation)
+    print_wrapped(
+        f"{len(cells):,} cells, {'at most ' * bool(invocation.manifest['until'])}{cost.replicates:,} replicates to compute: "
+        f"about {timedelta(seconds=max(1, round(cost.seconds)))} (h:mm:ss) on {invocation.resources.workers} workers, "
+        f"and {max(cost.disk_bytes / 1e6, 0.1):,.1f} MB of disk. Nothing was written."
+    )

@@ -1,0 +1,1 @@
+"""Figures, formatted tables and the HTML page, all made from plain tables."""

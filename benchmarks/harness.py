@@ -1,0 +1,86 @@
+"""Timing simstudy beside its peers, in one run and on the same cores."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from joblib import Parallel, cpu_count, delayed
+
+WORKERS = cpu_count()
+
+
+@dataclass(frozen=True)
+class Case:
+    """One job, done by simstudy and by each peer.
+
+    If `per_replicate`, each is a function of a number of replicates, which is grown until it takes a few
+    seconds. Otherwise each takes no argument, and the best of three runs counts. `check` compares the answers,
+    raises AssertionError if they differ, and says how close they are. `targets` are the speed-ups aimed at.
+    """
+
+    name: str
+    ours: Callable
+    peers: Mapping[str, Callable] = field(default_factory=dict)
+    check: Callable[[], str] | None = None
+    targets: Mapping[str, float] = field(default_factory=dict)
+    per_replicate: bool = True
+
+
+def timed(function, *arguments):
+    began = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - began
+
+
+def seconds_per_unit(function, per_replicate, seconds):
+    """Warm: compiling, and starting workers, are timed in cases of their own."""
+    if not per_replicate:
+        function()
+        return min(timed(function) for _ in range(3))
+    reps = 2 * WORKERS
+    function(reps)
+    while (took := timed(function, reps)) < 0.7 * seconds:
+        reps = int(reps * min(20, 1.1 * seconds / took))
+    return min(took, timed(function, reps)) / reps
+
+
+def on_all_cores(job, reps):
+    """`job(seed, reps)` in each of joblib's worker processes, which is how a loop is spread over cores."""
+    shares = [len(each) for each in np.array_split(np.empty(reps, bool), WORKERS)]
+    return Parallel(WORKERS)(delayed(job)(seed, share) for seed, share in enumerate(shares))
+
+
+def command(*arguments):
+    """A whole `simstudy` process, in a scratch folder."""
+    python("-m", "simstudy", *arguments)
+
+
+def python(*arguments):
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([sys.executable, *map(str, arguments)], cwd=folder, check=True, capture_output=True)
+
+
+def duration(seconds):
+    unit, name = (1, "s") if seconds >= 1 else (1e-3, "ms") if seconds >= 1e-3 else (1e-6, "µs")
+    return f"{seconds / unit:.3g} {name}"
+
+
+def run_case(case, seconds):
+    """The rows of a Markdown table: one per peer."""
+    try:
+        agreement = case.check() if case.check else ""
+    except AssertionError as error:
+        agreement = f"DISAGREE: {' '.join(str(error).split())[:100]}"
+    ours = seconds_per_unit(case.ours, case.per_replicate, seconds)
+    if not case.peers:
+        yield f"| {case.name} | {duration(ours)} | | | | | {agreement} |"
+    for index, (name, peer) in enumerate(case.peers.items()):
+        theirs = seconds_per_unit(peer, case.per_replicate, seconds)
+        target = case.targets.get(name)
+        aim = "" if target is None else f"{target:.2g}×" + (" **missed**" if theirs / ours < target else "")
+        start, end = (f"{case.name} | {duration(ours)}", agreement) if index == 0 else (" | ", "")
+        yield f"| {start} | {name} | {duration(theirs)} | {theirs / ours:.3g}× | {aim} | {end} |"

@@ -30,6 +30,7 @@ class Problem:
 
 def whole_job(peer, problem, seed, reps):
     """IMSE, both variances and coverage."""
+    np.empty(30_000_000, np.uint8)  # makes glibc keep freed arrays, as simstudy does for itself
     rng, n, df = np.random.default_rng(seed), len(problem.x), len(problem.x) - len(problem.start)
     size, sums = batch_size(problem), np.zeros((4, len(problem.points)))
     for first in range(0, reps, size):

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from simstudy.engine.cells import Job, Output
@@ -33,6 +34,9 @@ class Prepared:
         self._entries: OrderedDict[str, tuple[threading.Lock, list[Any], int]] = OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
+        # glibc hands large freed arrays back to the system, so every batch would fault its pages in afresh,
+        # at more than the cost of a small fit. Once it has freed one this size, it keeps the smaller ones.
+        np.empty(30_000_000, np.uint8)
 
     def get(self, job: Job) -> Any:
         with self._lock:

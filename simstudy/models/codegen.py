@@ -18,7 +18,7 @@ import math
 import numpy as np
 from numpy import inf, nan
 
-from simstudy.numerics.elementary import chain, exp, log, power, sigmoid
+from simstudy.numerics.elementary import arctan, chain, cos, exp, log, power, sigmoid, sin, tanh
 from simstudy.numerics.jit import kernel
 
 
@@ -28,7 +28,7 @@ def formula(theta, x, shape, out):"""
 _SOURCE = {
     **{symbol: f"{{0}} {symbol} {{1}}" for symbol in "+-*/"},
     **{symbol: f"1.0 if {{0}} {symbol} {{1}} else 0.0" for symbol in COMPARISONS},
-    **{name: f"{name}({{0}})" for name in ("exp", "log", "sigmoid")},
+    **{name: f"{name}({{0}})" for name in ("exp", "log", "sigmoid", "sin", "cos", "arctan", "tanh")},
     **{word: f"1.0 if {{0}} != 0.0 {word} {{1}} != 0.0 else 0.0" for word in ("and", "or")},
     "not": "1.0 if {0} == 0.0 else 0.0",
     "negative": "-{0}",

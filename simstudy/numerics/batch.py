@@ -9,7 +9,7 @@ from simstudy.numerics.arrays import Array, Integers, frozen
 from simstudy.numerics.delta import invert_factor, noise_scale, to_minimum_norm, unit_variance, weigh_root
 from simstudy.numerics.factor import combine_rows, orthogonalise, row_dot, solve_upper
 from simstudy.numerics.fits import CONVERGED, NOT_FINITE, Detail, Fits, VarianceRule
-from simstudy.numerics.jit import jit
+from simstudy.numerics.jit import jit, jit_inner, jit_merged
 from simstudy.numerics.solver import Kernel, Objective, Workspace, linearise, minimise, workspace
 
 
@@ -99,27 +99,45 @@ def fit_batch(
 def _fit_all(
     kernel: Kernel, objective: Objective, request: _Request, x: Array, y: Array, starts: Array, out: _Output
 ) -> None:
-    (count, n), p, m = y.shape, starts.shape[2], request.points.shape[1]
+    n, p, m = y.shape[1], starts.shape[2], request.points.shape[1]
     work = workspace(objective, n)
-    at_points, spare = np.empty((len(work.system), m)), np.empty((2, m))
     needs_hat = request.detail or request.leverage_power >= 0.0 or objective.penalty > 0.0
-    hat_basis, candidate = np.empty((p if needs_hat else 0, n)), np.empty(p)
+    buffers = np.empty((len(work.system), m)), np.empty((2, m)), np.empty((p if needs_hat else 0, n)), np.empty(p)
+    _fit_each(kernel, objective, request, x, y, starts, out, work, buffers)
+
+
+@jit_inner
+def _fit_each(
+    kernel: Kernel,
+    objective: Objective,
+    request: _Request,
+    x: Array,
+    y: Array,
+    starts: Array,
+    out: _Output,
+    work: Workspace,
+    buffers: tuple[Array, Array, Array, Array],
+) -> None:
+    (count, n), p, m = y.shape, starts.shape[2], request.points.shape[1]
+    at_points, spare, hat_basis, candidate = buffers
+    needs_hat = len(hat_basis) > 0
     for b in range(count):
         inputs, response, theta, slot = x[b % len(x)], y[b], out.theta[b], b % len(out.root)
         root, scale = out.root[slot], out.column_scale[slot]
-        best, status, iterations = math.inf, NOT_FINITE, 0
+        best, status, iterations, linearised = math.inf, NOT_FINITE, 0, False
         for k in range(starts.shape[1]):
             for j in range(p):
                 candidate[j] = starts[b % len(starts), k, j]
             value, outcome, steps = 0.0, CONVERGED, 0
             if not request.linear:
-                value, outcome, steps = minimise(kernel, objective, inputs, response, candidate, work)
+                value, outcome, steps, linearised = minimise(kernel, objective, inputs, response, candidate, work)
             if value < best or k == 0:
                 best, status, iterations = value, outcome, steps
                 for j in range(p):
                     theta[j] = candidate[j]
 
-        linearise(kernel, objective, inputs, response, theta, work.system)
+        if not linearised or starts.shape[1] > 1:
+            linearise(kernel, objective, inputs, response, theta, work.system)
         rss, rank = row_dot(work.system, p, p, n), -1
         if status != NOT_FINITE:
             rank = _factorise_at_solution(request, n, work, theta, root, scale)
@@ -145,7 +163,7 @@ def _fit_all(
         out.status[b], out.iterations[b] = status, iterations
 
 
-@jit
+@jit_merged
 def _factorise_at_solution(request: _Request, n: int, work: Workspace, theta: Array, root: Array, scale: Array) -> int:
     """Fill the root and return the rank, or -1 if the Jacobian is not finite. A linear theta is solved here."""
     p, lower = len(theta), work.exact

@@ -11,14 +11,14 @@ import numpy as np
 from simstudy.numerics.arrays import Array, Integers, frozen
 from simstudy.numerics.factor import combine_rows, orthogonalise, row_dot
 from simstudy.numerics.fits import Fits, scaled_variance
-from simstudy.numerics.jit import jit
+from simstudy.numerics.jit import jit, jit_inner
 
 RANK_TOLERANCE = 1e-12  # of the largest singular value, after scaling
 ESTIMABLE_TOLERANCE = 1e-8  # of a scaled gradient's length
 _ABSENT = 1e-100  # the scale of a parameter that the data never see: any gradient in it counts
 
 
-@jit
+@jit_inner
 def invert_factor(lower: Array, least_scale: Array, n: int, root: Array, scale: Array) -> int:
     """Fill root (p, p) and the column scales (p,) from L, which is overwritten, and return the rank.
 
@@ -48,6 +48,12 @@ def invert_factor(lower: Array, least_scale: Array, n: int, root: Array, scale: 
         for j in range(p):
             root[i, j] = 0.0 if scale[j] == _ABSENT and i < rank else root[i, j] / scale[j]
     return rank
+
+
+@jit
+def invert(lower: Array, least_scale: Array, n: int, root: Array, scale: Array) -> int:
+    """`invert_factor`, for calls from Python."""
+    return invert_factor(lower, least_scale, n, root, scale)
 
 
 @jit
@@ -103,17 +109,17 @@ def weigh_root(root: Array, rank: int, basis: Array, scales: Array) -> None:
                 root[i, j] += lower[t, i] * root[t, j]
 
 
-@jit
+@jit_inner
 def _squared_norms(root: Array, first: int, last: int, gradients: Array, spare: Array, out: Array) -> None:
-    for t in range(len(out)):
+    for t in range(len(out) if first == last else 0):
         out[t] = 0.0
     for i in range(first, last):
         combine_rows(root, i, gradients, spare, 0)
         for t in range(len(out)):
-            out[t] += spare[0, t] ** 2
+            out[t] = (out[t] if i > first else 0.0) + spare[0, t] ** 2
 
 
-@jit
+@jit_inner
 def unit_variance(root: Array, rank: int, scale: Array, drop: bool, gradients: Array, spare: Array, out: Array) -> None:
     """out (m,) = ‖Wg‖² for each column g of gradients (p, m); inf if g is not estimable. spare is (2, m)."""
     p = len(scale)

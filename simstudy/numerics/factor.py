@@ -6,12 +6,12 @@ These run millions of times on a handful of rows, where a call into LAPACK costs
 import math
 
 from simstudy.numerics.arrays import Array
-from simstudy.numerics.jit import jit
+from simstudy.numerics.jit import jit_inner, jit_merged
 
 DEPENDENT = 1e-14  # a row with less than this share of its length left is round-off
 
 
-@jit
+@jit_merged
 def row_dot(a: Array, i: int, j: int, length: int) -> float:
     total = 0.0
     for t in range(length):
@@ -19,7 +19,7 @@ def row_dot(a: Array, i: int, j: int, length: int) -> float:
     return total
 
 
-@jit
+@jit_inner
 def gram(a: Array, k: int, out: Array) -> None:
     """out[:k, :k] = A Aᵀ on and below the diagonal, for the first k rows of A.
 
@@ -42,7 +42,7 @@ def gram(a: Array, k: int, out: Array) -> None:
             out[i + 2, j], out[i + 2, j + 1], out[i + 2, j + 2] = s20, s21, s22
 
 
-@jit
+@jit_inner
 def cholesky(matrix: Array, added: Array, p: int, least_pivot: float, out: Array) -> bool:
     """Factorise matrix + diag(added) in its first p columns; row p becomes L⁻¹ times its own entries.
 
@@ -68,7 +68,7 @@ def cholesky(matrix: Array, added: Array, p: int, least_pivot: float, out: Array
     return True
 
 
-@jit
+@jit_inner
 def orthogonalise(a: Array, p: int, k: int, out: Array) -> None:
     """QR by modified Gram-Schmidt on the first p of k rows, which are overwritten; L goes to `out`.
 
@@ -87,7 +87,7 @@ def orthogonalise(a: Array, p: int, k: int, out: Array) -> None:
                 a[i, t] -= share * a[j, t]
 
 
-@jit
+@jit_merged
 def solve_lower(lower: Array, vector: Array) -> None:
     """vector ← L⁻¹ vector, with 0 where a pivot is 0."""
     for i in range(len(vector)):
@@ -97,7 +97,7 @@ def solve_lower(lower: Array, vector: Array) -> None:
         vector[i] = total * (1.0 / lower[i, i]) if lower[i, i] != 0.0 else 0.0
 
 
-@jit
+@jit_merged
 def solve_upper(lower: Array, vector: Array) -> None:
     """vector ← L⁻ᵀ vector, with 0 where a pivot is 0."""
     for i in range(len(vector) - 1, -1, -1):
@@ -107,13 +107,14 @@ def solve_upper(lower: Array, vector: Array) -> None:
             vector[t] -= value * lower[i, t]
 
 
-@jit
+@jit_inner
 def combine_rows(weights: Array, row: int, a: Array, out: Array, into: int) -> None:
-    """out[into] = Σⱼ weights[row, j] a[j], skipping the zeros of a triangular matrix."""
-    for t in range(out.shape[1]):
-        out[into, t] = 0.0
-    for j in range(weights.shape[1]):
-        weight = weights[row, j]
-        if weight != 0.0:
-            for t in range(out.shape[1]):
-                out[into, t] += weight * a[j, t]
+    """out[into] = Σⱼ weights[row, j] a[j], two terms a pass, up to the row's last weight that is not zero."""
+    last = weights.shape[1] - 1
+    while last > 0 and weights[row, last] == 0.0:
+        last -= 1
+    for j in range(0, last + 1, 2):
+        following = min(j + 1, last)
+        first, second = weights[row, j], weights[row, following] if following > j else 0.0
+        for t in range(out.shape[1]):
+            out[into, t] = (out[into, t] if j else 0.0) + first * a[j, t] + second * a[following, t]

@@ -59,20 +59,31 @@ def _cached(decorator: Callable[[F], F], function: F) -> F:
 
 
 # No mode assumes finite numbers: NaN and inf keep their meaning throughout.
+_COMMON = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}, "no_cfunc_wrapper": True}
+_INNER = _COMMON | {"_nrt": False, "no_cpython_wrapper": True}
+
+
 def jit(function: F) -> F:
-    """Compile a function that releases the GIL and may reorder its sums."""
-    flags = {"contract", "reassoc", "nsz"}
-    return _cached(numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=flags), function)
+    """Compile an entry point, or a function that allocates. It releases the GIL and may reorder its sums."""
+    return _cached(numba.njit(**_COMMON, cache=True, nogil=True, _nrt=True), function)
 
 
-def jit_exact(function: F) -> F:
-    """Compile a function whose arithmetic is done in the order written."""
-    return _cached(numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=False), function)
+def jit_inner(function: F) -> F:
+    """Compile a function that only compiled code calls, and that allocates nothing.
+
+    It need not count references to its arrays, which would take longer than a small fit's arithmetic.
+    """
+    return numba.njit(**_INNER)(function)
+
+
+def jit_merged(function: F) -> F:
+    """`jit_inner`, merged into its callers: for a small fit, passing a dozen arrays costs more than using them."""
+    return numba.njit(**_INNER, forceinline=True)(function)
 
 
 def jit_inline(function: F) -> F:
     """Compile a scalar function into its callers' loops, so that those loops vectorise."""
-    return numba.njit(error_model="numpy", fastmath={"contract"}, forceinline=True)(function)
+    return numba.njit(**_COMMON | {"fastmath": {"contract"}}, forceinline=True)(function)
 
 
 def kernel(function: F) -> F:
@@ -82,7 +93,7 @@ def kernel(function: F) -> F:
     Jacobian and out[p, :n] with the values. Further rows of `out` are its scratch space.
     All kernels have one type, so the solver is compiled once for all of them.
     """
-    options = {"cache": True, "error_model": "numpy", "fastmath": {"contract", "arcp"}}
+    options = {"cache": True, "error_model": "numpy", "fastmath": {"contract", "arcp"}, "_nrt": False}
     return _cached(numba.cfunc(KERNEL_SIGNATURE, **options), function)
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from simstudy.numerics.arrays import Array, Integers
-from simstudy.numerics.jit import jit
+from simstudy.numerics.jit import jit, jit_inner
 
 # Integrals over the points, one per replicate.
 SCORES = ("ise", "spread", "var_estimated", "covered", "non_estimable")
@@ -59,7 +59,7 @@ def score(
     return scores, ranges[:top], stack[:top].copy()
 
 
-@jit
+@jit_inner
 def _leaf(
     prediction: Array,
     unit: Array,

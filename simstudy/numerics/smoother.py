@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simstudy.numerics.arrays import Array, frozen
-from simstudy.numerics.delta import invert_factor, noise_scale, to_minimum_norm, unit_variances, weigh_root
+from simstudy.numerics.delta import invert, noise_scale, to_minimum_norm, unit_variances, weigh_root
 from simstudy.numerics.fits import CONVERGED, NOT_FINITE, Detail, Fits, VarianceRule
 
 _CHUNK = 4096  # observations whose weights at all points are held at once
@@ -101,7 +101,7 @@ def smoother(
     orthogonal, upper = qr(system.T, mode="economic", check_finite=False)
     lower, root, scale = np.zeros((p, p)), np.empty((p, p)), np.empty(p)
     lower[:, : len(upper)] = upper.T
-    rank = invert_factor(lower, frozen(least_scale), system.shape[1], root, scale)
+    rank = invert(lower, frozen(least_scale), system.shape[1], root, scale)
     hat_basis = orthogonal[:n].T
     if rank < p:
         rotation = np.linalg.qr((root[:rank] @ upper.T).T)

@@ -13,7 +13,7 @@ import numpy as np
 from simstudy.numerics.arrays import Array, Integers, frozen
 from simstudy.numerics.factor import cholesky, gram, orthogonalise, row_dot, solve_lower, solve_upper
 from simstudy.numerics.fits import CAPPED, CONVERGED, NOT_FINITE, STALLED
-from simstudy.numerics.jit import jit
+from simstudy.numerics.jit import jit, jit_inner, jit_merged
 
 Kernel = Callable[[Array, Array, Integers, Array], None]
 
@@ -91,7 +91,7 @@ def workspace(objective: Objective, n: int) -> Workspace:
     )
 
 
-@jit
+@jit_merged
 def linearise(kernel: Kernel, objective: Objective, x: Array, y: Array, theta: Array, system: Array) -> float:
     """Fill `system` with the weighted Jacobian and residuals at theta, and return the objective."""
     p, n = len(theta), len(y)
@@ -110,7 +110,7 @@ def linearise(kernel: Kernel, objective: Objective, x: Array, y: Array, theta: A
     return row_dot(system, p, p, system.shape[1])
 
 
-@jit
+@jit_merged
 def _hold_at_bounds(objective: Objective, theta: Array, system: Array) -> None:
     """Zero the Jacobian row of each parameter that is pressed against a bound."""
     p, length = len(theta), system.shape[1]
@@ -122,7 +122,7 @@ def _hold_at_bounds(objective: Objective, theta: Array, system: Array) -> None:
                     system[j, i] = 0.0
 
 
-@jit
+@jit_merged
 def _normal_equations(objective: Objective, theta: Array, work: Workspace) -> bool:
     """Form J Jᵀ and J r, and update D. False if the Jacobian is not finite."""
     p = len(theta)
@@ -136,7 +136,7 @@ def _normal_equations(objective: Objective, theta: Array, work: Workspace) -> bo
     return True
 
 
-@jit
+@jit_merged
 def _scaled_norm(scale: Array, vector: Array) -> float:
     total = 0.0
     for j in range(len(vector)):
@@ -144,7 +144,7 @@ def _scaled_norm(scale: Array, vector: Array) -> float:
     return math.sqrt(total)
 
 
-@jit
+@jit_merged
 def _factorise(work: Workspace, damping: float, by_qr: bool) -> bool:
     """Factorise the damped system into work.factor. False if Cholesky will not do."""
     p = len(work.step)
@@ -161,7 +161,7 @@ def _factorise(work: Workspace, damping: float, by_qr: bool) -> bool:
     return True
 
 
-@jit
+@jit_merged
 def _trust_step(work: Workspace, radius: float, damping: float, by_qr: bool) -> tuple[float, float]:
     """Put a step of about `radius` in work.step, or the Gauss-Newton step if that is shorter.
 
@@ -196,7 +196,7 @@ def _trust_step(work: Workspace, radius: float, damping: float, by_qr: bool) -> 
     return damping, length
 
 
-@jit
+@jit_merged
 def _propose(objective: Objective, theta: Array, work: Workspace, damped_part: float) -> tuple[float, bool]:
     """Put θ + δ, cut to the bounds, in work.trial. Returns the fall predicted, and whether it was cut."""
     p, cut = len(theta), False
@@ -215,7 +215,7 @@ def _propose(objective: Objective, theta: Array, work: Workspace, damped_part: f
     return fall, True
 
 
-@jit
+@jit_merged
 def _is_flat(objective: Objective, work: Workspace, negligible: float) -> bool:
     """Whether no one parameter promises a fall above `negligible`. Only scaled damping can tell."""
     p = len(work.step)
@@ -225,11 +225,14 @@ def _is_flat(objective: Objective, work: Workspace, negligible: float) -> bool:
     return True
 
 
-@jit
+@jit_inner
 def minimise(
     kernel: Kernel, objective: Objective, x: Array, y: Array, theta: Array, work: Workspace
-) -> tuple[float, int, int]:
-    """Move theta (p,) to a minimum for inputs x (d, n) and y (n,). Returns objective, status, iterations."""
+) -> tuple[float, int, int, bool]:
+    """Move theta (p,) to a minimum for inputs x (d, n) and y (n,).
+
+    Returns the objective, the status, the iterations, and whether work.system is left as `linearise` gives it there.
+    """
     p, system = len(theta), work.system
     signal = 0.0
     for i in range(len(y)):
@@ -239,9 +242,9 @@ def minimise(
         work.scale[j] = 0.0
     value = linearise(kernel, objective, x, y, theta, system)
     if not (value < math.inf and _normal_equations(objective, theta, work)):
-        return math.inf, NOT_FINITE, 0
+        return math.inf, NOT_FINITE, 0, False
     if objective.max_iter == 0:
-        return value, CONVERGED, 0
+        return value, CONVERGED, 0, False
     radius = max(_scaled_norm(work.scale, theta), 1e-2 * math.sqrt(value) if objective.scaled_damping else 1.0)
     damping, last_fall, iterations = 0.0, math.inf, 0
     by_qr, shrunk, system_is_current = False, False, True
@@ -255,7 +258,7 @@ def minimise(
             by_qr = True
             continue
         if length == 0.0:
-            return value, CONVERGED, iterations
+            return value, CONVERGED, iterations, False
         fall, cut = _propose(objective, theta, work, damping * length**2)
         newton = damping == 0.0 and not cut
         round_off = 4 * _EPS * math.sqrt(value) * (math.sqrt(signal) + math.sqrt(value)) + _EPS**2 * signal
@@ -263,7 +266,7 @@ def minimise(
         iterations += 1
         if fall <= round_off and not (newton or cut):
             if shrunk:
-                return value, CONVERGED if _is_flat(objective, work, negligible) else STALLED, iterations
+                return value, CONVERGED if _is_flat(objective, work, negligible) else STALLED, iterations, False
             radius, damping = 16.0 * radius, damping / 16.0
             continue
 
@@ -289,7 +292,7 @@ def minimise(
             for j in range(p):
                 theta[j] = work.trial[j]
         if done:
-            return value, CONVERGED, iterations
+            return value, CONVERGED, iterations, system_is_current
         if ratio < 0.25 and not polishing:
             # The minimum of the parabola through the two values and the slope, kept within [0.1, 0.5].
             factor = min(max(1.0 / (2.0 - ratio), 0.1), 0.5)
@@ -297,4 +300,4 @@ def minimise(
         elif ratio > 0.75:
             factor = 8.0 if abs(ratio - 1.0) < 1e-3 and not shrunk else 2.0
             radius, damping, shrunk = max(radius, factor * length), damping / factor, False
-    return value, CAPPED, iterations
+    return value, CAPPED, iterations, False

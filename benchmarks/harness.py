@@ -69,7 +69,7 @@ def duration(seconds):
     return f"{seconds / unit:.3g} {name}"
 
 
-def run_case(case, seconds):
+def run_case(case, seconds, only=None):
     """The rows of a Markdown table: one per peer."""
     try:
         agreement = case.check() if case.check else ""
@@ -78,7 +78,7 @@ def run_case(case, seconds):
     ours = seconds_per_unit(case.ours, case.per_replicate, seconds)
     if not case.peers:
         yield f"| {case.name} | {duration(ours)} | | | | | {agreement} |"
-    for index, (name, peer) in enumerate(case.peers.items()):
+    for index, (name, peer) in enumerate(pair for pair in case.peers.items() if (only or "") in pair[0]):
         theirs = seconds_per_unit(peer, case.per_replicate, seconds)
         target = case.targets.get(name)
         aim = "" if target is None else f"{target:.2g}×" + (" **missed**" if theirs / ours < target else "")

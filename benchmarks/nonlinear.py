@@ -70,7 +70,9 @@ def formula(expr, values, **settings):
 
 
 MENTEN = partial(formula, "V*x/(K + x)", {"V": 200, "K": 0.06}, domain=[0.02, 1.1], sigma=10)
-LOGISTIC = partial(formula, "A + (B - A)/(1 + exp((M - x)/S))", {"A": 0.1, "B": 2.4, "M": 1.5, "S": 1}, domain=[-4, 7], sigma=0.05)
+LOGISTIC = partial(
+    formula, "A + (B - A)/(1 + exp((M - x)/S))", {"A": 0.1, "B": 2.4, "M": 1.5, "S": 1}, domain=[-4, 7], sigma=0.05
+)
 WAVE = partial(formula, "A*exp(-B*x)*cos(W*x + P)", {"A": 2, "B": 0.4, "W": 2, "P": 0.5}, domain=[0, 6], sigma=0.1)
 
 

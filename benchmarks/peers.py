@@ -136,7 +136,9 @@ def _optimistix_solver(model, max_iter, tol):
 
 @np.errstate(all="ignore")
 def optimistix_vmap(problem, y):
-    whole = np.resize(y, (min(batch_size(problem), 64 if problem.is_network else 512), y.shape[1]))  # one compiled shape
+    whole = np.resize(
+        y, (min(batch_size(problem), 64 if problem.is_network else 512), y.shape[1])
+    )  # one compiled shape
     solve = _optimistix_solver(problem.model, problem.max_iter, problem.tol)
     chunks = [np.resize(y[first : first + len(whole)], whole.shape) for first in range(0, len(y), len(whole))]
     return _predict(problem, np.concatenate([solve(problem.start, problem.x, each) for each in chunks])[: len(y)], y)

@@ -16,6 +16,7 @@ GROUPS = ("nonlinear", "linear", "fits", "studies", "overheads")
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*")
+    parser.add_argument("--peer", help="time only the peers whose name holds this word")
     parser.add_argument("--seconds", type=float, default=2.0, help="how long each timing of replicates lasts")
     options = parser.parse_args()
     kernels = {each.get("architecture") for each in threadpool_info()}
@@ -26,7 +27,7 @@ def main():
     for group in named or GROUPS:
         for case in import_module(group).cases():
             if not words or any(word in case.name for word in words):
-                for row in run_case(case, options.seconds):
+                for row in run_case(case, options.seconds, options.peer):
                     print(row, flush=True)
 
 

@@ -36,9 +36,9 @@ def number(
     name: str, value: Any, *, least: float = -math.inf, above: float = -math.inf, below: float = math.inf
 ) -> float:
     """`value` as a finite float with least ≤ value and above < value < below."""
-    if isinstance(value, Real) and not isinstance(value, bool) and least <= float(value) < below:
-        if float(value) > above:
-            return float(value)
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if is_number and least <= value and above < value < below:
+        return float(value)
     limits = {"at least": least, "above": above, "below": below}
     rule = " and ".join(f"{words} {limit:g}" for words, limit in limits.items() if math.isfinite(limit))
     raise InputError(f"`{name}` must be a finite number{rule and ' that is ' + rule}, not {value!r}.")

@@ -69,7 +69,8 @@ def decide(tests: Sequence[Test]) -> Decision:
     undecided = [each for each in singles if each.verdict == INCONCLUSIVE]
     if undecided:
         return max(undecided, key=lambda each: math.inf if math.isnan(each.reps_needed) else each.reps_needed)
-    return min(singles, key=lambda each: tests[each.worst].room(*each.interval))
+    # An exact tie has no room at all, but says less than the Monte Carlo figure that came closest.
+    return min(singles, key=lambda each: (tests[each.worst].is_exact, tests[each.worst].room(*each.interval)))
 
 
 def _decide_one(index: int, test: Test, strict: float) -> Decision:

@@ -118,7 +118,7 @@ def _tests(claim: Claim, comparison: Comparison, evidence: Evidence) -> Iterator
     reps = int(min(np.min(each.get("reps", 0)) for each in rows.values()))
     axes = coordinates(own) if claim.pointwise else []  # type: ignore[arg-type]
     if any(not np.array_equal(own[axis], other.get(axis)) for other in rows.values() for axis in axes):
-        reason = "the cells compared are scored at different points; set `points`"
+        reason = "the cells compared are scored at different points"
         yield Test(Estimate(math.nan, caveat=reason), 0, 0, reps), ""
         return
     trees: list[Node] = [difference, comparison.right, *gradient(difference, leaves)]
@@ -134,6 +134,8 @@ def _tests(claim: Claim, comparison: Comparison, evidence: Evidence) -> Iterator
         estimate = combine(float(value[point]), terms)
         if sum(term.mcse > 0 for _, term in terms) > 1 and abs(estimate.value) <= tolerance and not estimate.resolution:
             estimate = Estimate(estimate.value)  # two Monte Carlo figures agree this well only by an identity
+        if not estimate.mcse and abs(estimate.value) <= tolerance:
+            estimate = replace(estimate, value=0.0)
         where = "".join(f", {axis}={own[axis][point]:.6g}" for axis in axes)
         yield Test(estimate, *_limits(comparison.operator, claim.within, tolerance), reps), where
 
@@ -187,13 +189,13 @@ def _reason(decision: Decision, test: Test, count: int, finding: str, cell: str)
         how = "exactly, to numerical tolerance" if test.is_exact else "by more than Monte Carlo error"
         return f"It fails {how}: {finding}."
     assert decision.verdict == INCONCLUSIVE
-    needed = f"about {decision.reps_needed:,.0f} replicates would decide it"
+    remedy = f"about {decision.reps_needed:,.0f} replicates would decide it"
+    if not decision.reps_needed < 1e9:
+        remedy = "it lies so near the margin that no practical number of replicates would decide it"
     return {
-        "undefined": f"A figure or its error is not defined at {cell}; leave that cell out with `where`, or add replicates.",
-        "caveat": f"The estimate at {cell} cannot be trusted: {test.difference.caveat}. Medians and coverage are sturdier.",
+        "undefined": f"A figure or its error is not defined at {cell}; leave that cell out with `where`.",
+        "caveat": f"The estimate at {cell} cannot be trusted, because {test.difference.caveat}.",
         "failures": f"The failed replicates could change the answer: {finding}.",
         "margin": f"No simulation can show exact equality, so give a margin with `within`: {finding}.",
-        "replicates": f"The interval crosses the margin: {finding}; "
-        + (needed if decision.reps_needed < 1e12 else "it lies on the margin itself")
-        + ".",
+        "replicates": f"The interval does not lie clear of the margin: {finding}; {remedy}.",
     }[decision.obstacle or "undefined"]

@@ -128,8 +128,10 @@ def print_forecast(invocation: Invocation) -> None:
     if len(cells) > _MOST_ROWS:
         print(f"... and {len(cells) - _MOST_ROWS:,} more")
     cost = forecast(invocation)
+    replicates = "at most " * bool(invocation.manifest["until"]) + f"{cost.replicates:,} replicates"
+    duration = timedelta(seconds=max(1, round(cost.seconds)))
     print_wrapped(
-        f"{len(cells):,} cells, {'at most ' * bool(invocation.manifest['until'])}{cost.replicates:,} replicates to compute: "
-        f"about {timedelta(seconds=max(1, round(cost.seconds)))} (h:mm:ss) on {invocation.resources.workers} workers, "
-        f"and {max(cost.disk_bytes / 1e6, 0.1):,.1f} MB of disk. Nothing was written."
+        f"{len(cells):,} cells, {replicates} to compute: about {duration} (h:mm:ss) on "
+        f"{invocation.resources.workers} workers, and {max(cost.disk_bytes / 1e6, 0.1):,.1f} MB of disk. "
+        "Nothing was written."
     )

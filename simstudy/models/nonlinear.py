@@ -10,7 +10,7 @@ import numpy as np
 from simstudy.errors import number, one_of, whole
 from simstudy.models.model import Batch, Curve, Fitter, Penalised, Setting, Target, take_rows
 from simstudy.numerics.arrays import Array, frozen
-from simstudy.numerics.batch import call_kernel, fit_batch
+from simstudy.numerics.batch import evaluate_kernel, fit_batch
 from simstudy.numerics.fits import Fits, VarianceRule
 from simstudy.numerics.quadrature import Quadrature, fine_enough
 from simstudy.numerics.solver import Kernel, Objective, objective
@@ -30,8 +30,7 @@ class Compiled:
 
     def evaluate(self, theta: Array, features: Array) -> tuple[Array, Array]:
         """Values (m,) and gradients (p, m) at one theta."""
-        out = np.empty((self.p + 1 + self.scratch_rows, features.shape[1]))
-        call_kernel(self.kernel, np.array(theta, float), frozen(features), frozen(self.shape, np.int64), out)
+        out = evaluate_kernel(self.kernel, theta, features, self.shape, self.scratch_rows)
         return out[self.p], out[: self.p]
 
 

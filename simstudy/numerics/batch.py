@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from simstudy.numerics.arrays import Array, Integers, frozen
 from simstudy.numerics.delta import invert_factor, noise_scale, to_minimum_norm, unit_variance, weigh_root
@@ -15,6 +16,7 @@ from simstudy.numerics.solver import Kernel, Objective, Workspace, linearise, mi
 
 class _Request(NamedTuple):
     points: Array
+    at_start: Array
     least_scale: Array
     linear: bool
     leverage_power: float  # negative for a constant noise scale
@@ -72,8 +74,13 @@ def fit_batch(
         np.zeros(kept, np.int64),
         np.ones((kept, p)),
     )
+    at_start = np.empty((0, n))
+    if count > 1 and len(x) == 1 and starts.shape[:2] == (1, 1):
+        start = np.clip(starts[0, 0], objective.lower, objective.upper)
+        at_start = evaluate_kernel(kernel, start, x[0], objective.shape, objective.scratch_rows)
     request = _Request(
         frozen(points),
+        frozen(at_start),
         frozen(np.zeros(p) if linear_scale is None else linear_scale),
         linear_scale is not None,
         -1.0 if rule.leverage_power is None else float(rule.leverage_power),
@@ -130,7 +137,9 @@ def _fit_each(
                 candidate[j] = starts[b % len(starts), k, j]
             value, outcome, steps = 0.0, CONVERGED, 0
             if not request.linear:
-                value, outcome, steps, linearised = minimise(kernel, objective, inputs, response, candidate, work)
+                value, outcome, steps, linearised = minimise(
+                    kernel, objective, inputs, response, candidate, work, request.at_start
+                )
             if value < best or k == 0:
                 best, status, iterations = value, outcome, steps
                 for j in range(p):
@@ -230,7 +239,14 @@ def _use_hat_matrix(
     return trace, n - 2.0 * trace + square_trace
 
 
+def evaluate_kernel(kernel: Kernel, theta: Array, x: Array, shape: ArrayLike, scratch_rows: int) -> Array:
+    """The Jacobian and then the values (p + 1, n), at one theta."""
+    out = np.empty((len(theta) + 1 + scratch_rows, x.shape[1]))
+    _call(kernel, np.array(theta, float), frozen(x), frozen(shape, np.int64), out)
+    return out[: len(theta) + 1]
+
+
 @jit
-def call_kernel(kernel: Kernel, theta: Array, x: Array, shape: Integers, out: Array) -> None:
+def _call(kernel: Kernel, theta: Array, x: Array, shape: Integers, out: Array) -> None:
     """A kernel is a C function, which Python cannot hand arrays to directly."""
     kernel(theta, x, shape, out)

@@ -5,10 +5,13 @@ These run millions of times on a handful of rows, where a call into LAPACK costs
 
 import math
 
+import numpy as np
+
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.jit import jit_inner, jit_merged
 
 DEPENDENT = 1e-14  # a row with less than this share of its length left is round-off
+_CACHED_VALUES = 48_000  # most of a 512 kB cache
 
 
 @jit_merged
@@ -23,23 +26,35 @@ def row_dot(a: Array, i: int, j: int, length: int) -> float:
 def gram(a: Array, k: int, out: Array) -> None:
     """out[:k, :k] = A Aᵀ on and below the diagonal, for the first k rows of A.
 
-    Tiles of 3 × 3 keep nine sums in registers. `out` needs two spare rows and columns.
+    Tiles of 3 × 3 keep nine sums in registers, and stretches of columns keep A in the cache.
+    `out` needs two spare rows and columns.
     """
-    last = k - 1
-    for i in range(0, k, 3):
-        i1, i2 = min(i + 1, last), min(i + 2, last)
-        for j in range(0, i + 1, 3):
-            j1, j2 = min(j + 1, last), min(j + 2, last)
-            s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
-            for t in range(a.shape[1]):
-                u0, u1, u2 = a[i, t], a[i1, t], a[i2, t]
-                v0, v1, v2 = a[j, t], a[j1, t], a[j2, t]
-                s00, s01, s02 = s00 + u0 * v0, s01 + u0 * v1, s02 + u0 * v2
-                s10, s11, s12 = s10 + u1 * v0, s11 + u1 * v1, s12 + u1 * v2
-                s20, s21, s22 = s20 + u2 * v0, s21 + u2 * v1, s22 + u2 * v2
-            out[i, j], out[i, j + 1], out[i, j + 2] = s00, s01, s02
-            out[i + 1, j], out[i + 1, j + 1], out[i + 1, j + 2] = s10, s11, s12
-            out[i + 2, j], out[i + 2, j + 1], out[i + 2, j + 2] = s20, s21, s22
+    last, stretch = k - 1, a.shape[1] if k * a.shape[1] <= _CACHED_VALUES else max(128, _CACHED_VALUES // k // 16 * 16)
+    for i in range(k + 2):
+        for j in range(k + 2):
+            out[i, j] = 0.0
+    for start in range(0, a.shape[1], stretch):
+        for i in range(0, k, 3):
+            i1, i2 = min(i + 1, last), min(i + 2, last)
+            for j in range(0, i + 1, 3):
+                j1, j2 = min(j + 1, last), min(j + 2, last)
+                s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
+                for t in range(np.uint64(start), np.uint64(min(start + stretch, a.shape[1]))):
+                    u0, u1, u2 = a[i, t], a[i1, t], a[i2, t]
+                    v0, v1, v2 = a[j, t], a[j1, t], a[j2, t]
+                    s00, s01, s02 = s00 + u0 * v0, s01 + u0 * v1, s02 + u0 * v2
+                    s10, s11, s12 = s10 + u1 * v0, s11 + u1 * v1, s12 + u1 * v2
+                    s20, s21, s22 = s20 + u2 * v0, s21 + u2 * v1, s22 + u2 * v2
+                _add_three(out, i, j, s00, s01, s02)
+                _add_three(out, i + 1, j, s10, s11, s12)
+                _add_three(out, i + 2, j, s20, s21, s22)
+
+
+@jit_merged
+def _add_three(out: Array, i: int, j: int, first: float, second: float, third: float) -> None:
+    out[i, j] += first
+    out[i, j + 1] += second
+    out[i, j + 2] += third
 
 
 @jit_inner

@@ -94,8 +94,13 @@ def workspace(objective: Objective, n: int) -> Workspace:
 @jit_merged
 def linearise(kernel: Kernel, objective: Objective, x: Array, y: Array, theta: Array, system: Array) -> float:
     """Fill `system` with the weighted Jacobian and residuals at theta, and return the objective."""
-    p, n = len(theta), len(y)
     kernel(theta, x, objective.shape, system)
+    return _to_residuals(objective, y, theta, system)
+
+
+@jit_merged
+def _to_residuals(objective: Objective, y: Array, theta: Array, system: Array) -> float:
+    p, n = len(theta), len(y)
     for i in range(n):
         system[p, i] = y[i] - system[p, i]
     if len(objective.root_weights):
@@ -227,10 +232,11 @@ def _is_flat(objective: Objective, work: Workspace, negligible: float) -> bool:
 
 @jit_inner
 def minimise(
-    kernel: Kernel, objective: Objective, x: Array, y: Array, theta: Array, work: Workspace
+    kernel: Kernel, objective: Objective, x: Array, y: Array, theta: Array, work: Workspace, known: Array
 ) -> tuple[float, int, int, bool]:
     """Move theta (p,) to a minimum for inputs x (d, n) and y (n,).
 
+    `known` is the kernel's output at the start (p + 1, n), if many fits share it, and otherwise has no rows.
     Returns the objective, the status, the iterations, and whether work.system is left as `linearise` gives it there.
     """
     p, system = len(theta), work.system
@@ -240,7 +246,12 @@ def minimise(
     for j in range(p):
         theta[j] = min(max(theta[j], objective.lower[j]), objective.upper[j])
         work.scale[j] = 0.0
-    value = linearise(kernel, objective, x, y, theta, system)
+    for j in range(len(known)):
+        for i in range(len(y)):
+            system[j, i] = known[j, i]
+    if not len(known):
+        kernel(theta, x, objective.shape, system)
+    value = _to_residuals(objective, y, theta, system)
     if not (value < math.inf and _normal_equations(objective, theta, work)):
         return math.inf, NOT_FINITE, 0, False
     if objective.max_iter == 0:

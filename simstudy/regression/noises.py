@@ -11,6 +11,7 @@ import numpy as np
 
 from simstudy.errors import number
 from simstudy.numerics.arrays import Array
+from simstudy.numerics.normal import standard_normal
 
 Size = tuple[int, int]
 
@@ -24,7 +25,7 @@ class _White:
 @dataclass(frozen=True)
 class Normal(_White):
     def __call__(self, rng: np.random.Generator, size: Size) -> Array:
-        return rng.standard_normal(size)
+        return standard_normal(rng, size)
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Heteroscedastic:
         return scales / np.sqrt(np.mean(scales**2, axis=-1, keepdims=True))
 
     def __call__(self, rng: np.random.Generator, size: Size, inputs: Array) -> Array:
-        return rng.standard_normal(size) * self._scales(inputs)
+        return standard_normal(rng, size) * self._scales(inputs)
 
     def covariance_times(self, rows: Array, x: Array) -> Array:
         return rows * self._scales(x) ** 2
@@ -89,7 +90,7 @@ class AR1:
         return lfilter([1.0], [1.0, -self.rho], rows, axis=-1)
 
     def __call__(self, rng: np.random.Generator, size: Size) -> Array:
-        shocks = rng.standard_normal(size)
+        shocks = standard_normal(rng, size)
         shocks[:, 1:] *= np.sqrt(1 - self.rho**2)
         return self._accumulate(shocks)
 

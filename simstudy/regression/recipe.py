@@ -23,6 +23,7 @@ from simstudy.regression.methods import Method
 from simstudy.regression.theory import exact_imse, round_off
 from simstudy.regression.world import World
 
+_PILOT_SECONDS = 0.02
 _SAMPLE_FITS = 3
 _SAMPLE_ROWS = 500  # of data kept with the first sample fit
 
@@ -101,7 +102,7 @@ class Regression:
         if isinstance(fitter, OnDesign) and signal is not None:
             return fitter(Batch(signal[None])).prediction[0]
         rng, seconds = np.random.default_rng(0), self.needs.seconds
-        pairs = 32 if seconds is not None and seconds < 1e-4 else 4
+        pairs = int(np.clip(_PILOT_SECONDS / (seconds or 0.002), 1, 32))
         if seconds is None:
             np.random.seed(0)  # users' parts may draw from it
         x = self.world.draw_design(rng, pairs) if design is None else design

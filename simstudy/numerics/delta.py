@@ -5,11 +5,12 @@ a = (WJ)ᵀ Wg on y, where W = L⁻¹, and its variance is a squared norm.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from simstudy.numerics.arrays import Array, Integers, frozen
-from simstudy.numerics.factor import combine_rows, orthogonalise, row_dot
+from simstudy.numerics.factor import combine_rows, orthogonalise, row_dot, solve_upper
 from simstudy.numerics.fits import Fits, scaled_variance
 from simstudy.numerics.jit import jit, jit_inner
 
@@ -34,13 +35,10 @@ def invert_factor(lower: Array, least_scale: Array, n: int, root: Array, scale: 
     for i in range(p):
         for j in range(p):
             root[i, j] = 1.0 if i == j else 0.0
-        for t in range(i):
-            for j in range(t + 1):
-                root[i, j] -= lower[i, t] * root[t, j]
-        for j in range(i + 1):
-            root[i, j] /= lower[i, i]
+        # Row by row from W L = I. Solving L W = I instead squares the condition number in the error of W J.
+        solve_upper(lower, root[i, : i + 1])
         size += row_dot(lower, i, i, p)
-        inverse_size += row_dot(root, i, i, p)
+        inverse_size += row_dot(root, i, i, p) if lower[i, i] != 0.0 else math.inf
     rank = p
     if not (size * inverse_size < RANK_TOLERANCE**-2 and p <= n):
         rank = _invert_by_svd(lower, n, root)
@@ -84,7 +82,7 @@ def to_minimum_norm(root: Array, rank: int) -> None:
 
 
 @jit
-def noise_scale(residual: float, leverage: float, power: float) -> float:
+def noise_scale(residual: Any, leverage: Any, power: float) -> Any:
     """rᵢ/(1 - hᵢ)ᵏ, which stands for one observation's noise in sandwich variances and wild resampling."""
     return residual / np.maximum(1.0 - leverage, 1e-10) ** power
 

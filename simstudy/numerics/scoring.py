@@ -9,8 +9,9 @@ from simstudy.numerics.jit import jit, jit_inner
 
 # Integrals over the points, one per replicate.
 SCORES = ("ise", "spread", "var_estimated", "covered", "non_estimable")
-# Sums over replicates, one per point; d is the prediction less the centre, and v its estimated variance.
-SUMS = ("d", "d2", "d3", "d4", "v", "v2", "vd", "vd2", "covered", "judged", "non_estimable")
+# Sums over replicates, one per point. d is the prediction less the centre, v its estimated variance, and
+# a the replicate's integral of d times the centre's own error.
+SUMS = ("d", "d2", "d3", "d4", "v", "v2", "vd", "vd2", "ad", "covered", "non_estimable")
 
 
 @jit
@@ -71,23 +72,21 @@ def _leaf(
     b: int,
 ) -> None:
     defined, limit = math.isfinite(multiplier * quantile), multiplier * quantile**2
-    ise = spread = variance = covered = non_estimable = 0.0
+    ise = spread = along = variance = covered = non_estimable = 0.0
     for t in range(len(prediction)):
-        error, weight, estimable = prediction[t] - reference[0, t], reference[2, t], unit[t] < math.inf
-        inside = 1.0 if estimable & (error * error <= limit * unit[t]) else 0.0
-        out[8, t], out[9, t], out[10, t] = (
-            inside,
-            1.0 if estimable & defined else 0.0,
-            1.0 if unit[t] == math.inf else 0.0,
-        )
+        error, weight = prediction[t] - reference[0, t], reference[2, t]
+        inside = 1.0 if (unit[t] < math.inf) & (error * error <= limit * unit[t]) else 0.0
+        lost = 1.0 if unit[t] == math.inf else 0.0
+        out[9, t], out[10, t] = inside, lost
         ise += weight * error * error
+        along += weight * (prediction[t] - reference[1, t]) * (reference[1, t] - reference[0, t])
         covered += weight * inside
-        non_estimable += weight if unit[t] == math.inf else 0.0
+        non_estimable += weight * lost
     for t in range(len(prediction)):
         d, weight = prediction[t] - reference[1, t], reference[2, t]
         v = math.inf if defined & (unit[t] == math.inf) else multiplier * unit[t]
         out[0, t], out[1, t], out[2, t], out[3, t] = d, d * d, d * d * d, (d * d) * (d * d)
-        out[4, t], out[5, t], out[6, t], out[7, t] = v, v * v, v * d, v * d * d
+        out[4, t], out[5, t], out[6, t], out[7, t], out[8, t] = v, v * v, v * d, v * d * d, along * d
         spread += weight * d * d
         variance += weight * v
     scores[0, b], scores[1, b], scores[2, b] = ise, spread, variance

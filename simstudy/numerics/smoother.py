@@ -103,9 +103,10 @@ def smoother(
     lower[:, : len(upper)] = upper.T
     rank = invert(lower, frozen(least_scale), system.shape[1], root, scale)
     hat_basis = orthogonal[:n].T
-    if rank < p:
+    if rank < p or np.triu(root, 1).any():  # W came from the SVD, whose coordinates are not the QR's
         rotation = np.linalg.qr((root[:rank] @ upper.T).T)
         hat_basis = (rotation.Q * np.sign(np.diag(rotation.R))).T @ hat_basis
+    if rank < p:
         to_minimum_norm(root, rank)
     hat_basis, constant_root = np.ascontiguousarray(hat_basis), root.copy()
     trace = square_trace = float(rank)

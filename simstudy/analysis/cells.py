@@ -32,7 +32,7 @@ class Entry:
 def catalogue(manifests: Sequence[Mapping[str, Any]], pooled: bool = False) -> list[Entry]:
     """The distinct cells of some manifests. Numbers sort by size, and text keeps the study's own order."""
     largest_first = sorted(manifests, key=lambda manifest: -len(manifest["cells"]))
-    cells = {}
+    cells: dict[tuple[str, Any], Mapping[str, Any]] = {}
     for cell in (cell for manifest in largest_first for cell in manifest["cells"]):
         cells.setdefault((cell["key"], cell["factors"].get("case")), cell)
     names = _label_names(list(cells.values()))
@@ -155,7 +155,7 @@ class CellData:
             )
 
         with np.errstate(invalid="ignore"):
-            return dict(zip(names, sum(map(summed, tables)), strict=True)) if tables else {}  # type: ignore[call-overload]
+            return dict(zip(names, np.sum([summed(table) for table in tables], axis=0), strict=True)) if tables else {}
 
 
 def read_cells(store: Store, entries: Sequence[Entry]) -> list[CellData]:

@@ -51,13 +51,13 @@ class Estimate:
         return replace(self, influence=np.empty(0), ids=None, loose=mcse, skew=skew)
 
     def interval(self, z: float) -> tuple[float, float]:
-        """A score interval: the variance is taken to change with the mean as the influence's skew says.
+        """value ± z·MCSE, stretched to the score interval on the side to which the influence is skewed.
 
-        For a proportion this is Wilson's interval, and for symmetric influence value ± z·MCSE.
+        For a proportion that side is Wilson's. The other side is not drawn in, because the curvature of
+        a ratio can undo the skew.
         """
         shift = z * z * self.condensed().skew / 2
-        half = math.hypot(z * self.mcse, shift)
-        least = z * z * self.resolution
+        half, least = math.hypot(z * self.mcse, shift), max(z * self.mcse, z * z * self.resolution)
         return self.value - max(half - shift, least), self.value + max(half + shift, least)
 
 

@@ -48,8 +48,8 @@ def pointwise_columns(data: CellData) -> Columns:
         spread = np.where(v2 - v**2 <= 1e-13 * v2, 0, v2 - v**2)  # Var v
         covariance = np.where(spread > 0, vd2 - 2 * d * vd + d**2 * v - v * second, 0)  # of v and z²
         ratio = np.where(random, v / variance, np.nan)
-        coverage = np.where(random, sums["covered"] / sums["judged"], np.nan)
         lost = sums["non_estimable"] / count
+        coverage = np.where(random & ~np.isnan(v), sums["covered"] / (count - sums["non_estimable"]), np.nan)
         measures = {
             "prediction": (constants["centre"] + d, second),
             "bias": (np.where(mse <= floor, 0, bias), second),
@@ -61,7 +61,7 @@ def pointwise_columns(data: CellData) -> Columns:
             "var_empirical": (variance, excess),
             "var_estimated": (np.where(v <= floor, 0, v), np.where(v <= floor, 0, spread)),
             "var_ratio": (ratio, (spread - 2 * ratio * covariance + ratio**2 * excess) / variance**2),
-            "coverage": (coverage, coverage * (1 - coverage) * count / sums["judged"]),
+            "coverage": (coverage, coverage * (1 - coverage) / (1 - lost)),
             "non_estimable": (lost, lost * (1 - lost)),
         }
         columns = {name: constants[name] for name in coordinates(constants)}

@@ -85,8 +85,8 @@ class _Measures:
         self.variance = math.nan
         if self.count > 1:
             sums, weights = data.sums(), self.constants["weights"]
-            shift, self.offset = sums["d"] / self.count, self.constants["centre"] - self.constants["truth"]
-            self.bias = shift + self.offset
+            self.shift = shift = sums["d"] / self.count
+            self.offset, self.along = self.constants["centre"] - self.constants["truth"], sums["ad"] / self.count
             variances = np.maximum(sums["d2"] - self.count * shift**2, 0) / (self.count - 1)
             self.variance = sum_of_products(weights, variances)
         self.deterministic = self.variance <= self.floor
@@ -121,12 +121,11 @@ class _Measures:
         return self.squared(mean(self.column("var_estimated"), self.ids))
 
     def _alignment(self) -> tuple[float, float]:
-        """The bias as a multiple of u, and the squared length of the rest of it."""
+        """The slope of ⟨d, bias⟩ on ⟨d, u⟩ over replicates, and the variance of ⟨d, mean d⟩ that it explains."""
         weights = self.constants["weights"]
-        length = sum_of_products(weights * self.offset, self.offset)
-        multiple = sum_of_products(weights * self.offset, self.bias) / length if length > 1e-12 * self.variance else 1.0
-        rest = self.bias - multiple * self.offset
-        return multiple, sum_of_products(weights * rest, rest)
+        covariance = self.along - sum_of_products(weights * self.offset, self.shift) * self.shift  # of ⟨d, u⟩ and d
+        own, cross = (sum_of_products(weights * each, covariance) for each in (self.offset, self.shift))
+        return (1 + cross / own, cross**2 / own) if own > 1e-9 * self.variance**2 else (1.0, 0.0)
 
     def var_empirical(self) -> Estimate:
         """A replicate's influence is its squared distance from the mean prediction.
@@ -145,16 +144,18 @@ class _Measures:
     def bias2(self) -> Estimate:
         """imse - var_empirical, which is ∫(mean prediction - truth)² less its own Monte Carlo variance.
 
-        Where there is no bias the influence vanishes, and what is left is the second-order term:
-        Var ≈ Var(spread)/R² from noise in the mean, and 4λ‖rest‖²/R from bias that u does not point along,
-        with λ = Var(spread)/(2 var_empirical) a typical eigenvalue of the predictions' covariance.
+        Where there is no bias the influence vanishes, and what is left is of second order: Var(spread)/R²
+        from noise in the mean. To that is added the part of 4 Var⟨d, mean d⟩/R that u does not explain, with
+        the predictions' covariance taken as a typical eigenvalue, Var(spread)/(2 var_empirical).
         """
         imse, variance = self.imse(), self.var_empirical()
         estimate = combine(imse.value - variance.value, [(1, imse), (-1, variance)])
         if not variance.value > 0:
             return estimate
-        rest = max(0.0, self._alignment()[1] - self.variance / self.count)
-        return replace(estimate, loose=variance.mcse * math.sqrt(1 / self.count + 2 * rest / self.variance))
+        eigenvalue = self.count * variance.mcse**2 / (2 * self.variance)
+        distance = sum_of_products(self.constants["weights"] * self.shift, self.shift) - self.variance / self.count
+        unexplained = max(0.0, eigenvalue * distance - self._alignment()[1])
+        return replace(estimate, loose=math.sqrt((variance.mcse**2 + 4 * unexplained) / self.count))
 
     def coverage(self) -> Estimate:
         covered = self.column("covered")

@@ -117,14 +117,14 @@ def _tests(claim: Claim, comparison: Comparison, evidence: Evidence) -> Iterator
     own, values = rows[comparison.row], {leaf: _value(rows[leaf[0]], leaf[1]) for leaf in leaves}
     reps = int(min(np.min(each.get("reps", 0)) for each in rows.values()))
     axes = coordinates(own) if claim.pointwise else []  # type: ignore[arg-type]
-    if any(not np.array_equal(own[axis], other.get(axis)) for other in rows.values() for axis in axes):
+    if any(not np.array_equal(own[axis], other.get(axis, ())) for other in rows.values() for axis in axes):
         reason = "the cells compared are scored at different points"
         yield Test(Estimate(math.nan, caveat=reason), 0, 0, reps), ""
         return
     trees: list[Node] = [difference, comparison.right, *gradient(difference, leaves)]
     shape = np.shape(own[axes[0]]) if axes else (1,)
     value, right, *slopes = (np.broadcast_to(evaluate(tree, values), shape) for tree in trees)
-    for point in np.flatnonzero(np.broadcast_to(_holds(claim.where, own), shape)):
+    for point in np.flatnonzero(np.broadcast_to(_holds(claim.where, own), shape)).tolist():
         terms = [
             (float(slope[point]), _leaf(evidence, rows[row], row, name, point))
             for slope, (row, name) in zip(slopes, leaves, strict=True)

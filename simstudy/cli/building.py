@@ -85,35 +85,36 @@ def _rows(job: Job, composer: Composer, is_users: bool) -> list[Row]:
 
 
 def _part(kind: str, value: Any, job: Job, composer: Composer) -> Any:
-    """A part as the Python layer takes it. Choosing the config's own part again keeps its options."""
-    configured, name = job.config.get(kind), job.choices.get(kind)
-    if isinstance(value, dict) and isinstance(value.get("name"), str) and value is configured:
-        value = {key: each for key, each in value.items() if key != "_target_"}  # the default's, merged in
-    if isinstance(value, dict) and "_target_" not in value and isinstance(value.get("name"), str):
-        name, value = value["name"], composer.option(kind, value["name"]) | _set(value)
+    """A part as the Python layer takes it: from a name, {name: ..., options} or {_target_: ..., options}."""
+    configured: Any = job.config.get(kind)
+    chosen = job.choices.get(kind)
+    is_chosen = isinstance(configured, dict) and "name" not in configured and isinstance(chosen, str)
+    is_chosen = is_chosen and configured.get("_target_") == composer.option(kind, chosen)["_target_"]
+    node: dict[str, Any]
+    if is_chosen and (value is configured or (isinstance(value, str) and value == chosen)):
+        node = {**configured, "name": chosen}  # naming the config's own part again keeps its options
     elif isinstance(value, str):
-        same = value == name and isinstance(configured, dict) and "name" not in configured
-        node = composer.option(kind, value)
-        name, value = value, configured if same and configured.get("_target_") == node["_target_"] else node
-    elif (
-        not isinstance(value, dict)
-        or value is not configured
-        or composer.option(kind, name)["_target_"] != value.get("_target_")
-    ):
-        name = None
-    if not isinstance(value, dict):
+        node = {**composer.option(kind, value), "name": value}
+    elif not isinstance(value, dict):
         return value
-    if "_target_" not in value:
+    elif isinstance(value.get("name"), str) and (value is configured or "_target_" not in value):
+        # In a config, the default part's `_target_` has been merged in beside the name.
+        node = composer.option(kind, value["name"]) | _set({**value, "_target_": None})
+    elif "_target_" in value:
+        node = value
+    else:
         raise InputError(f"`{kind}` needs a `name` ({', '.join(composer.options(kind))}) or a `_target_`.")
-    options = {key: _objects(each) for key, each in _set(value).items() if key not in ("_target_", "_partial_", "name")}
-    return {"_target_": _find(value["_target_"]), "name": name, **options}
+    options = {key: _objects(each) for key, each in _set(node).items() if key not in ("_target_", "_partial_")}
+    return {"_target_": _find(node["_target_"]), **options}
 
 
 def _set(node: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in node.items() if value is not None}
 
 
-def _import(path: str) -> Any:
+def _find(path: Any) -> Any:
+    if not isinstance(path, str):
+        raise InputError(f"A function is named as module.name, not as {path!r}.")
     try:
         return _locate(path)
     except (ImportError, ValueError) as error:
@@ -122,12 +123,6 @@ def _import(path: str) -> Any:
             f"Cannot load `{path}` ({type(cause).__name__}: {' '.join(str(cause).split())}); write module.name, "
             "with the module in the working folder, the config folder or the environment."
         ) from None
-
-
-def _find(target: Any) -> Any:
-    if not isinstance(target, str):
-        raise InputError(f"A function is named as module.name, not as {target!r}.")
-    return _import(target)
 
 
 def _objects(node: Any) -> Any:

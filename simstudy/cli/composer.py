@@ -2,6 +2,7 @@
 
 import re
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Any
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
 from hydra.types import RunMode
@@ -56,7 +58,7 @@ class Composer:
         setup_globals()
         search_path = create_config_search_path(str(config_folder()))
         if self.folder:
-            search_path.append("command-line", f"file://{self.folder}")
+            search_path.prepend("command-line", f"file://{self.folder}", SearchPathQuery(provider="schema"))
         self._loader = ConfigLoaderImpl(search_path)
         self.compose, self.option, self.options = (
             cache(self._compose),
@@ -66,7 +68,8 @@ class Composer:
 
     def _options(self, group: str) -> list[str]:
         """The choices in a config group; none if there is no such group."""
-        return self._loader.get_group_options(group) if re.fullmatch(r"[\w/-]+", group) else []
+        with warnings.catch_warnings(action="ignore"):  # of .yml files, which `_check_choice` explains
+            return self._loader.get_group_options(group) if re.fullmatch(r"[\w/-]+", group) else []
 
     def _load(self, name: str, overrides: Sequence[str]) -> dict[str, Any]:
         with plain_errors():
@@ -79,7 +82,7 @@ class Composer:
 
     def _compose(self, overrides: tuple[str, ...]) -> Composed:
         for override in overrides:
-            group, _, choice = override.partition("=")
+            group, _, choice = override.lstrip("+").partition("=")
             if self.options(group) and choice != "null":
                 self._check_choice(group, choice)
         job = self._load(self.primary, overrides)
@@ -103,9 +106,11 @@ class Composer:
         shipped = config_folder() / group / f"{choice}.yaml"
         if own and own.is_file() and shipped.is_file() and not own.samefile(shipped):
             raise InputError(f"{own} is shadowed by the shipped `{group}={choice}`; rename your file.")
-        if choice not in self.options(group) and not (own and own.is_file()):
-            if own and own.with_suffix(".yml").is_file():
-                raise InputError(f"Hydra reads only .yaml files; rename {own.with_suffix('.yml')}.")
+        if own and own.is_file():
+            return
+        if own and own.with_suffix(".yml").is_file():
+            raise InputError(f"Hydra reads only .yaml files; rename {own.with_suffix('.yml')}.")
+        if choice not in self.options(group):
             raise unknown(group, choice, self.options(group))
 
     def _option(self, group: str, choice: str) -> Any:

@@ -46,7 +46,7 @@ def parse_overrides(texts: Sequence[str], composer: Composer) -> list[Axis]:
     axes: dict[str, Axis] = {}
     for text in texts:
         override = _parse(text)
-        key = override.get_key_element()
+        key = override.get_key_element().lstrip("+~")
         if key in axes:
             raise InputError(f"`{key}` is given twice; give it once, with commas between its values.")
         axes[key] = Axis(key, _values(override, composer), override)

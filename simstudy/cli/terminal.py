@@ -30,16 +30,9 @@ _WANTED = (
     *("selected_size", "q", "n_warned", "bias2", "var_empirical", "var_estimated", "modelse", "mse"),
 )
 _LEAST_WANTED = (
-    "L",
-    "imse_exact",
-    "imse_median",
-    "var_estimated_median",
-    "relprec",
-    "relerror",
-    "rbias",
-    "becover",
+    *("L", "imse_exact", "imse_median", "var_estimated_median", "relprec", "relerror", "rbias", "becover"),
+    *("thetamean", "thetamedian", "se2mean", "se2median", "nsim"),
 )
-_LEAST_WANTED += ("thetamean", "thetamedian", "se2mean", "se2median", "nsim")
 
 
 def _width() -> int:
@@ -72,7 +65,8 @@ def print_summary(table: pd.DataFrame) -> None:
         *_LEAST_WANTED,
     ]
     widths = {name: 2 + max(len(name), *map(len, cells[name])) for name in cells}
-    kept, room = [], _width() + 2 - sum(widths[name] for name in labels)
+    kept: list[str] = []
+    room = _width() + 2 - sum(widths[name] for name in labels)
     for name in ranked:
         if name in others and (widths[name] <= room or not kept):
             kept, room = [*kept, name], room - widths[name]

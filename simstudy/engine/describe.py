@@ -1,15 +1,17 @@
 """Settings as plain JSON: for keys, for manifests and for the columns of tables."""
 
 import hashlib
+import inspect
 import json
 import math
 from collections.abc import Mapping
 from functools import partial
 from numbers import Integral, Real
-from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import numpy as np
+
+from simstudy.engine.fingerprint import state_digest
 
 _LONGEST_LABEL = 200
 
@@ -54,10 +56,8 @@ def _text(value: Any) -> str:
             *(f"{key}={describe(each)}" for key, each in value.keywords.items()),
         ]
         return f"{describe(value.func)}({', '.join(map(str, given))})"
-    if isinstance(value, FunctionType | BuiltinFunctionType | type | np.ufunc):
+    if callable(value) and hasattr(value, "__name__") and not inspect.ismethod(value):
         return value.__name__
     if isinstance(value, int | float | np.generic):
         return str(value)
-    from simstudy.engine.fingerprint import state_digest
-
-    return f"{type(value).__name__} #{state_digest(value)[:10]}"
+    return f"{getattr(value, '__name__', type(value).__name__)} #{state_digest(value)[:10]}"

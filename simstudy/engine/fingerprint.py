@@ -65,7 +65,7 @@ class Fingerprint:
             return self._definition(value)
         if wrapped := getattr(value, "__wrapped__", None):  # lru_cache, numba, staticmethod
             return self.text(wrapped)
-        return self.text((type(value), _state(value)))
+        return self.text((type(value), getattr(value, "__name__", None) if callable(value) else None, _state(value)))
 
     def _definition(self, value: Any) -> str:
         name = value.__name__

@@ -55,7 +55,8 @@ def table_of_cells(base: Row, grid: Any, cases: Mapping[str, Any] | None, forced
         isinstance(cases, Mapping) and all(isinstance(case, Mapping | None) for case in cases.values())
     ):
         raise InputError("`cases` must map each case's name to its overrides, with an optional `grid`.")
-    forced, rows = forced or {}, []
+    forced = forced or {}
+    rows: list[Row] = []
     for name, case in (cases or {None: None}).items():  # type: ignore[dict-item]
         overrides = dict(case or {})
         own_grid = overrides.pop("grid", None)

@@ -11,6 +11,7 @@ Range = tuple[int, int]
 TRIAL_REPLICATES = 50  # Python code must succeed once among its first this many
 _JOBS_PER_LANE = 16
 _LANE_BYTES = 64e6
+_SLOW_SECONDS = 1e-2  # beside such a fit a shared draw saves nothing, and apart the cells prepare in parallel
 _ROWS_PER_BLOCK = 2**17
 _BLOCKS_PER_WORKER = 40  # in one wave
 
@@ -101,7 +102,8 @@ def make_lanes(jobs: Iterable[Job], missing: Mapping[str, list[Range]]) -> list[
         if missing[job.key]:
             lanes = groups[job.seed, needs.data, needs.divisible, needs.seconds is None, *missing[job.key]]
             size = needs.prepared_bytes + sum(other.recipe.needs.prepared_bytes for other in lanes[-1])
-            if lanes[-1] and (len(lanes[-1]) == _JOBS_PER_LANE or size > _LANE_BYTES):
+            is_slow = (needs.seconds or 0) > _SLOW_SECONDS
+            if lanes[-1] and (is_slow or len(lanes[-1]) == _JOBS_PER_LANE or size > _LANE_BYTES):
                 lanes.append([])
             lanes[-1].append(job)
     return [Lane(tuple(jobs), deque(missing[jobs[0].key])) for lanes in groups.values() for jobs in lanes]

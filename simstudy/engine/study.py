@@ -81,7 +81,9 @@ def split_seed(row: Row) -> tuple[Row, int | None]:
 
 
 def _pair_cells(generate: Function, analyse: Any, rows: Sequence[Row], fixed: Row, batch: int) -> list[Cell]:
-    methods = {str(name): each for name, each in analyse.items()} if isinstance(analyse, Mapping) else {None: analyse}
+    methods: dict[Any, Function] = {None: analyse}
+    if isinstance(analyse, Mapping):
+        methods = {str(name): each for name, each in analyse.items()}
     if not methods:
         raise InputError("`analyse` is an empty dict; give it at least one method.")
     factors = list(dict.fromkeys(name for row in rows for name in row if name != "seed"))

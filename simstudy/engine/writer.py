@@ -163,13 +163,14 @@ def _parquet(table: pa.Table) -> pa.Buffer:
 
 def _assemble(pending: Mapping[str, list[_Finished]]) -> tuple[list[dict[str, Any]], dict[str, pa.Table]]:
     """The tables of a part, and the list of blocks that indexes their rows."""
-    blocks, pieces = [], []
+    blocks: list[dict[str, Any]] = []
+    pieces = []
     records: dict[str, list[dict[str, Any]]] = {"cells": [], "points": [], "samples": []}
     for key, finished in pending.items():
         for stretch in _consecutive(finished):
             outputs = [each.output for each in stretch]
             described = next((output for output in outputs if output.constants), outputs[0])
-            new = {
+            new: dict[str, list[Any]] = {
                 "cells": [described.constants] if described.constants else [],
                 "points": [
                     {

@@ -77,7 +77,7 @@ class Legendre(SizedBasis):
 
     def sequence(self, x: Array, domain: Array, size: int) -> Array:
         values = np.polynomial.legendre.legvander(2 * to_unit(x, domain[None]) - 1, size - 1).T
-        return values * np.sqrt(2 * np.arange(size) + 1)[:, None]
+        return np.asarray(values * np.sqrt(2 * np.arange(size) + 1)[:, None], float)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +92,7 @@ class Polynomial(SizedBasis):
 
     def sequence(self, x: Array, domain: Array, size: int) -> Array:
         with np.errstate(over="ignore"):
-            return np.polynomial.polynomial.polyvander(x, size - 1).T
+            return np.asarray(np.polynomial.polynomial.polyvander(x, size - 1).T, float)
 
     def bind(self, setting: Setting) -> Fitter:
         if self.penalty or self.size > setting.n:

@@ -79,8 +79,8 @@ def build_part(kind: str, choice: Any, options: Mapping[str, Any]) -> Part:
         choice, options = designs.Given, {"x": choice, **options}
     value, settings = _configure(kind, choice, options)
     is_own = (choice if isinstance(choice, type) else type(choice)) not in _NAMES
-    name = label or _NAMES.get(type(value)) or getattr(choice, "__name__", None)
-    name = name or (describe(choice) if isinstance(choice, partial) else type(choice).__name__)
+    anonymous = describe(choice) if isinstance(choice, partial) else type(choice).__name__
+    name = str(label or _NAMES.get(type(value)) or getattr(choice, "__name__", anonymous))
     _check_kind(kind, name, value)
     described = {_key(kind, option): describe(each) for option, each in settings.items()}
     return Part(value, {kind: name, **described}, choice if is_own else None)
@@ -100,7 +100,7 @@ def _configure(kind: str, choice: Any, options: dict[str, Any]) -> tuple[Any, di
         value = choice(**options)
     elif is_dataclass(choice):
         _check_options(kind, name, options, dict.fromkeys((field.name for field in fields(choice)), None))
-        value = replace(choice, **options) if options else choice
+        value = replace(choice, **options) if options else choice  # type: ignore[type-var]
     elif not callable(choice):
         raise InputError(f"`{kind}` must be a name ({', '.join(BUILT_IN[kind])}) or a callable, not {choice!r}.")
     elif kind == "model":

@@ -23,7 +23,7 @@ from simstudy.regression.methods import Method
 from simstudy.regression.theory import exact_imse, round_off
 from simstudy.regression.world import World
 
-_PILOT_SECONDS = 0.02
+_PILOT_SECONDS = 0.005
 _SAMPLE_FITS = 3
 _SAMPLE_ROWS = 500  # of data kept with the first sample fit
 
@@ -102,7 +102,7 @@ class Regression:
         if isinstance(fitter, OnDesign) and signal is not None:
             return fitter(Batch(signal[None])).prediction[0]
         rng, seconds = np.random.default_rng(0), self.needs.seconds
-        pairs = int(np.clip(_PILOT_SECONDS / (seconds or 0.002), 1, 32))
+        pairs = int(np.clip(_PILOT_SECONDS / (seconds or 0.001), 1 if (seconds or 0) > 0.05 else 4, 256))
         if seconds is None:
             np.random.seed(0)  # users' parts may draw from it
         x = self.world.draw_design(rng, pairs) if design is None else design
@@ -123,7 +123,7 @@ class Regression:
     def draw(self, prepared: _Prepared, rng: np.random.Generator, scope: Scope) -> Data:
         scope.enter("generate")
         x, signal = prepared.design, prepared.signal
-        if x is None:
+        if x is None or signal is None:
             x = self.world.draw_design(scope.rng("design"), self.needs.batch)
             signal = self.world.signal(x)
         y = self.world.draw_noise(rng, self.needs.batch, x)
@@ -133,8 +133,10 @@ class Regression:
     def analyse(self, prepared: _Prepared, data: Data, scope: Scope) -> _Scored:
         fits = prepared.fitter(Batch(data.y, scope.rng, data.x if prepared.design is None else None, scope.rows))
         quantile, ok = prepared.rule.quantile(fits.df), fits.status != NOT_FINITE
-        arrays = fits.prediction, fits.unit_variance, fits.multiplier, quantile
-        scores, ranges, sums = score(*map(frozen, arrays), ok, prepared.reference, scope.start)
+        variance = frozen(fits.unit_variance), frozen(fits.multiplier)
+        scores, ranges, sums = score(
+            frozen(fits.prediction), *variance, frozen(quantile), ok, prepared.reference, scope.start
+        )
         replicates = {
             "replicate": np.arange(scope.start, scope.stop),
             **dict(zip(SCORES, scores, strict=True)),
@@ -148,7 +150,7 @@ class Regression:
             replicates["failure"] = reasons if fits.failure is None else np.where(fits.failure, fits.failure, reasons)
         optional = {"selected_size": fits.selected_size, "warning": fits.warning}
         replicates |= {name: values for name, values in optional.items() if values is not None}
-        partials = [Partial(*ends, values) for ends, values in zip(ranges.tolist(), sums, strict=True)]
+        partials = [Partial(start, stop, values) for (start, stop), values in zip(ranges.tolist(), sums, strict=True)]
         return _Scored(replicates, partials, _samples(fits, quantile, data, scope))
 
     def collect(self, prepared: _Prepared, results: list[_Scored]) -> Output:

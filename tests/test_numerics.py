@@ -1,0 +1,123 @@
+import itertools
+
+import numba
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+import simstudy as ss
+from simstudy.engine.sums import Partial, merge, total
+from simstudy.models.formula import Formula
+from simstudy.models.model import Batch, Setting, Target
+from simstudy.models.network import Network
+from simstudy.numerics import elementary
+from simstudy.numerics.delta import variance_of
+from simstudy.numerics.fits import CONVERGED, VarianceRule
+from simstudy.numerics.normal import standard_normal
+
+
+def fit_once(model, x, y, root_weights=None):
+    x = x.reshape(len(x), -1)
+    target = Target(np.column_stack([x.min(axis=0), x.max(axis=0)]), x, y, np.ones(len(y)))
+    return model.bind(Setting(target, len(y), x, x, VarianceRule(), root_weights))(Batch(y[None], detail=True))
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "sin", "cos", "arctan", "tanh"])
+def test_elementary_functions_against_numpy(name):
+    function = getattr(elementary, name)
+
+    @numba.njit(error_model="numpy")
+    def apply(x):
+        return np.array([function(each) for each in x])
+
+    rng = np.random.default_rng(0)
+    periodic = name in ("sin", "cos")
+    x = rng.normal(size=40_000) * np.repeat([1e-9, 0.3, 3, 150], 10_000)
+    x = np.exp(np.clip(x, -700, 700)) if name == "log" else x
+    x = np.r_[x, 0, np.inf, -np.inf, np.nan, -1, 5e-324, 709.7, 710, -800, *([] if periodic else [1e308])]
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(x)
+        allowed = 4 * np.spacing(np.abs(expected)) + (np.spacing(np.abs(x)) if periodic else 0)
+    found, finite = apply(x), np.isfinite(expected)
+    np.testing.assert_array_equal(found[~finite], expected[~finite])
+    assert (np.abs(found[finite] - expected[finite]) <= allowed[finite]).all()
+
+
+def test_normal_numbers_are_normal_and_independent():
+    z = standard_normal(np.random.default_rng(0), (2, 200_001))
+    assert stats.kstest(z.ravel(), "norm").pvalue > 1e-3
+    assert abs(np.corrcoef(z[0] ** 2, z[1] ** 2)[0, 1]) < 4 / np.sqrt(z.shape[1])
+
+
+def test_sums_do_not_depend_on_the_blocks():
+    rng = np.random.default_rng(0)
+    leaves = [Partial(i, i + 1, rng.normal(size=3) * 10.0 ** rng.integers(-8, 8)) for i in range(203)]
+    for _ in range(20):
+        cuts = [0, *sorted(rng.choice(203, 7)), 203]
+        nodes = [node for start, stop in itertools.pairwise(cuts) for node in merge(leaves[start:stop])]
+        assert total(nodes + merge(leaves[:100])).tolist() == total(leaves).tolist()
+    np.testing.assert_allclose(total(leaves), sum(leaf.values for leaf in leaves), rtol=1e-12)
+
+
+def test_solver_against_nist(nist):
+    for name, problem in nist.items():
+        x, y = np.column_stack([problem[each] for each in problem["predictors"]]), np.array(problem["y"])
+        y = np.log(y) if problem["response_transform"] else y
+        for start in ("start1", "start2"):
+            guesses = dict(zip(problem["parameters"], problem[start], strict=True))
+            fits = fit_once(Formula(expr=problem["formula"], start=guesses, max_iter=5000, tol=1e-22), x, y)
+            assert fits.status[0] == CONVERGED, name
+            np.testing.assert_allclose(fits.theta[0], problem["certified_values"], rtol=1e-6, err_msg=name)
+            if name != "Lanczos1":  # its residuals are round-off
+                errors = np.sqrt(variance_of(fits, np.eye(len(guesses)))[0])
+                np.testing.assert_allclose(errors, problem["certified_sds"], rtol=1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_bounds_weights_and_penalty_against_scipy(seed):
+    rng = np.random.default_rng(seed)
+    x, root_weights = np.linspace(0, 3, 25), rng.uniform(0.5, 2, 25)
+    y, penalty = 2 * np.exp(-x) + 0.5 + 0.1 * rng.normal(size=25), rng.choice([0, 0.3])
+    low, high = np.array([0, 0, rng.uniform(0, 0.7)]), np.array([rng.uniform(1.5, 2.5), 9, 9])
+
+    def residuals(theta):
+        return np.r_[root_weights * (y - theta[0] * np.exp(-theta[1] * x) - theta[2]), np.sqrt(penalty) * theta]
+
+    expected = optimize.least_squares(residuals, [1, 1, 1], bounds=(low, high), ftol=1e-15, xtol=1e-15, gtol=1e-15)
+    bounds = dict(zip("abc", zip(low, high, strict=True), strict=True))
+    model = Formula(expr="a*exp(-b*x) + c", start=dict.fromkeys("abc", 1), bounds=bounds, penalty=penalty, tol=1e-20)
+    np.testing.assert_allclose(fit_once(model, x, y, root_weights).theta[0], expected.x, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("inputs", "layers", "activation"), [(1, 1, "sigmoid"), (3, 2, "tanh"), (2, 3, "sigmoid")])
+def test_network_kernel_against_complex_steps(inputs, layers, activation):
+    def network(theta, h):
+        for layer in range(layers + 1):
+            width = 3 if layer < layers else 1
+            weights, theta = np.split(theta, [width * (len(h) + 1)])
+            h = weights.reshape(width, -1) @ np.vstack([h, np.ones(h.shape[1])])
+            if layer < layers:
+                h = np.tanh(h) if activation == "tanh" else 1 / (1 + np.exp(-h))
+        return h[0]
+
+    rng, compiled = np.random.default_rng(0), Network(size=3, layers=layers, activation=activation).compiled(inputs)
+    theta, x = rng.normal(size=compiled.p), rng.normal(size=(inputs, 11))
+    values, jacobian = compiled.evaluate(theta, x)
+    np.testing.assert_allclose(values, network(theta, x), atol=1e-14)
+    expected = [network(theta + 1e-30j * step, x).imag * 1e30 for step in np.eye(compiled.p)]
+    np.testing.assert_allclose(jacobian, expected, atol=1e-14)
+
+
+def test_a_basis_at_the_edge_of_full_rank():
+    # Its condition number, 5e11, is past what the QR can vouch for, so the SVD has to find the rank.
+    truth, model = {"name": "formula", "expr": "x^2"}, {"name": "basis", "terms": [f"x^{k}" for k in range(17)]}
+    row = ss.run(ss.regression_study(truth=truth, model=model, sigma=0), 2).summary().iloc[0]
+    assert row["q"] == 17 and row["imse"] < 1e-10
+
+
+def test_leverages_sum_to_the_rank_in_nearly_singular_networks():
+    settings = {"truth": "magic", "design": "uniform", "model": "mlp", "model_size": 4, "n": 200, "sigma": 0.01}
+    fits = ss.run(ss.regression_study(**settings, points="design", method={"scale": "known"}), 300).replicates()
+    fits = fits[np.isfinite(fits["var_estimated"])]
+    assert len(fits) > 250
+    np.testing.assert_allclose(fits["var_estimated"] * 200 / 0.01**2, fits["q"], rtol=1e-3)

@@ -55,7 +55,9 @@ def _for_hydra(axis: Axis, composer: Composer) -> str:
     is_part = axis.key.partition(".")[0] in PARTS
     value = line.partition("=")[2]
     if axis.values[0] is DELETE:
-        return f"++{_CARRIED}{axis.key}=null" if is_part else line
+        if "." in axis.key and not is_part:
+            return line
+        value = "null"  # Hydra will not delete a key that is null already
     if value.startswith("glob("):
         value = ",".join(axis.values)
     return f"++{_CARRIED * is_part}{axis.key}={value}"

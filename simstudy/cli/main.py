@@ -16,7 +16,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log = logging.getLogger("simstudy")
     if not log.handlers:
         log.addHandler(_ToStandardError())
-        log.propagate = False
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")
     # A scheduler's SIGTERM is handled like Ctrl-C: finished blocks are saved and workers are stopped.

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from simstudy.api.running import run
     from simstudy.engine.study import Study
     from simstudy.regression.study import regression_study
+    from simstudy.report.gallery import plot
     from simstudy.report.tables import export
 
 _HOMES = {
@@ -26,6 +27,7 @@ _HOMES = {
     "export": "report.tables",
     "load": "api.results",
     "performance": "analysis.performance",
+    "plot": "report.gallery",
     "regression_study": "regression.study",
     "replay": "api.replay",
     "run": "api.running",
@@ -41,6 +43,7 @@ __all__ = [
     "export",
     "load",
     "performance",
+    "plot",
     "regression_study",
     "replay",
     "run",

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.analysis import verdicts
-from simstudy.analysis.cells import CellData, Entry, catalogue
+from simstudy.analysis.cells import CellData, Entry, catalogue, read_cells
 from simstudy.analysis.claims import Claim, as_claims
 from simstudy.analysis.measures import Options
 from simstudy.analysis.performance import OwnMeasures
@@ -22,8 +22,9 @@ from simstudy.engine.manifest import check_compatible
 from simstudy.engine.rows import concatenate
 from simstudy.engine.store import Store, open_store
 from simstudy.engine.writer import write_atomically
-from simstudy.errors import InputError, one_of, unknown
+from simstudy.errors import InputError, one_of, unknown, whole
 from simstudy.expressions import evaluate, parse
+from simstudy.report.source import Where
 from simstudy.report.tables import to_csv
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ Folder = str | os.PathLike[str]
 class Results:
     """What a run left in its store. Every table is a plain DataFrame.
 
-    `where` selects cells by their factors, as in "sigma > 0 and model == 'fourier'".
+    `where` selects cells by their factors, as in "sigma > 0 and model == 'fourier'", or as rows of a summary.
     `pool="seed"` treats the replicates of all seeds as one sample.
     """
 
@@ -63,7 +64,7 @@ class Results:
     def _catalogues(self) -> dict[bool, list[Entry]]:
         return {}
 
-    def _entries(self, pool: str | None, where: str | None = None) -> list[Entry]:
+    def _entries(self, pool: str | None, where: Where = None) -> list[Entry]:
         if pool is not None:
             one_of("pool", pool, ["seed"])
         if bool(pool) not in self._catalogues:
@@ -73,7 +74,7 @@ class Results:
     def _reading(
         self,
         pool: str | None = None,
-        where: str | None = None,
+        where: Where = None,
         measures: OwnMeasures | None = None,
         **options: Any,
     ) -> Reading:
@@ -91,7 +92,7 @@ class Results:
     def summary(
         self,
         pool: str | None = None,
-        where: str | None = None,
+        where: Where = None,
         measures: OwnMeasures | None = None,
         **options: Any,
     ) -> pd.DataFrame:
@@ -104,17 +105,23 @@ class Results:
             return self._summary.copy()
         return _ordered(self._reading(pool, where, measures, **options).records())
 
-    def pointwise(self, pool: str | None = None, where: str | None = None) -> pd.DataFrame:
+    def pointwise(self, pool: str | None = None, where: Where = None) -> pd.DataFrame:
         """The measures of a regression study per cell and scored point."""
         if self.kind != "regression":
             raise InputError("Only a regression study has points; use `summary()`.")
         return _stacked((cell, pointwise_columns(cell)) for cell in self._reading(pool, where).cells)
 
-    def replicates(self, where: str | None = None, columns: Sequence[str] | None = None) -> pd.DataFrame:
-        """One row per replicate, and per method and target. `columns` keeps only those, beside the factors."""
+    def replicates(
+        self, where: Where = None, columns: Sequence[str] | None = None, *, first: int | None = None
+    ) -> pd.DataFrame:
+        """One row per replicate, and per method and target.
+
+        `columns` keeps only those, beside the factors; `first` reads only that many replicates of each cell.
+        """
         wanted = None if columns is None else ["replicate", *([columns] if isinstance(columns, str) else columns)]
-        cells = self._reading(None, where).cells
-        table = _stacked((cell, cell.columns(wanted)) for cell in cells)
+        store = self.store if first is None else self.store.head(whole("first", first))
+        cells = read_cells(store, self._entries(None, where))
+        table = _stacked((cell, _early(cell.columns(wanted), first)) for cell in cells)
         for name in wanted or ():
             if name not in table and len(table):
                 raise unknown("column", name, cells[0].columns())
@@ -146,7 +153,7 @@ class Results:
         counts = table.groupby(by, dropna=False, sort=False).size().reset_index(name="count")
         return counts.sort_values("count", ascending=False, kind="stable", ignore_index=True)
 
-    def samples(self, where: str | None = None) -> pd.DataFrame:
+    def samples(self, where: Where = None) -> pd.DataFrame:
         """The first few fits of each cell of a regression study; each value is an array over the points."""
 
         def with_points(cell: CellData) -> Columns:
@@ -185,7 +192,7 @@ class Results:
         if self.claims:
             write_atomically(Path(folder, "verdicts.csv"), to_csv(self._verdicts).encode())
 
-    def plot(self, name: str, **options: Any) -> "Figure":
+    def plot(self, name: str | Sequence[str], **options: Any) -> "Figure":
         """One of the report's figures by name, or any measure against a factor: plot("coverage", x="n")."""
         from simstudy.report.gallery import draw
 
@@ -206,9 +213,11 @@ class Results:
         return write_report(self, Path(folder or self.store.folders[0]))
 
 
-def select(entries: Sequence[Entry], where: str | None) -> list[Entry]:
+def select(entries: Sequence[Entry], where: Where) -> list[Entry]:
     if where is None:
         return list(entries)
+    if isinstance(where, pd.DataFrame):
+        return _matching(entries, where)
     condition = parse(where)
     blank = dict.fromkeys((name for entry in entries for name in entry.settings), np.nan)
 
@@ -220,6 +229,23 @@ def select(entries: Sequence[Entry], where: str | None) -> list[Entry]:
     if not chosen:
         raise InputError(f"No cell has `{where}`.")
     return chosen
+
+
+def _matching(entries: Sequence[Entry], rows: pd.DataFrame) -> list[Entry]:
+    """The entries that agree with one of the rows in every factor that the rows have."""
+    names = [name for name in entries[0].labels if name in rows]
+    wanted = {tuple(None if pd.isna(each) else each for each in row) for row in rows[names].to_numpy(object)}
+    chosen = [entry for entry in entries if tuple(map(entry.labels.get, names)) in wanted]
+    if not (names and chosen):
+        raise InputError("No cell matches the table given as `where`; pass rows of this study's `summary()`.")
+    return chosen
+
+
+def _early(columns: Columns, first: int | None) -> Columns:
+    if first is None or not columns:
+        return columns
+    kept = columns["replicate"] < first
+    return {name: values[kept] for name, values in columns.items()}
 
 
 def _ordered(records: Iterable[Mapping[str, Any]]) -> pd.DataFrame:

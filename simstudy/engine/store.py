@@ -8,7 +8,7 @@ import json
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -87,6 +87,11 @@ class Store:
 
     def count(self, key: str) -> int:
         return sum(stretch.stop - new for stretch, new in self._distinct(key))
+
+    def head(self, replicates: int) -> "Store":
+        """The store without the stretches that lie wholly beyond each cell's first `replicates`."""
+        early = {key: [each for each in found if each.start < replicates] for key, found in self._stretches.items()}
+        return replace(self, _stretches=early)
 
     def _distinct(self, key: str) -> list[tuple[Stretch, int]]:
         """The stretches that add something, in order, each with its first replicate not seen before."""

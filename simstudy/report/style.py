@@ -7,12 +7,11 @@ wherever it goes straight to matplotlib; `finish` does so for its own arguments.
 import io
 import textwrap
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -54,11 +53,15 @@ def tick_text(value: float, _position: object = None) -> str:
     return (f"{float(digits):g}e{int(exponent)}" if exponent else text).replace("-", "−")
 
 
+def panel_size(columns: int) -> tuple[float, float]:
+    return {1: (5.2, 3.0), 2: (3.1, 2.3), 3: (2.3, 1.75)}.get(columns, (1.9, 1.5))
+
+
 def new_figure(
     rows: int = 1, columns: int = 1, panel: tuple[float, float] | None = None, count: int | None = None
 ) -> tuple[Figure, list[Axes]]:
     """A figure and its first `count` axes, row by row. `panel` is the width and height of each, in inches."""
-    width, height = panel or {1: (5.2, 3.0), 2: (3.1, 2.3), 3: (2.3, 1.75)}.get(columns, (1.9, 1.5))
+    width, height = panel or panel_size(columns)
     figure = Chart(figsize=(columns * width, rows * height), facecolor="white", layout="none")
     grid = figure.add_gridspec(rows, columns)
     panels = [figure.add_subplot(grid[index]) for index in range(count or rows * columns)]
@@ -78,6 +81,15 @@ def set_title(axes: Axes, text: object, width: int = 36) -> None:
     axes.set_title(literal(text, width), fontsize=FONT_SIZE, color=INK, y=1, pad=4)
 
 
+def set_categories(axes: Axes, labels: Sequence[str], labelled: bool = True) -> None:
+    """Rows at 0, 1, 2, ... from the top down, with faint lines between them."""
+    texts = [literal(label, 32, 2) for label in labels]
+    axes.set_yticks(*((range(len(texts)), texts) if labelled else ([],)))
+    axes.set_ylim(len(texts) - 0.5, -0.5)
+    across = axes.get_yaxis_transform()
+    axes.hlines(np.arange(len(texts) - 1) + 0.5, 0, 1, transform=across, color=FAINT, linewidth=0.6, zorder=0)
+
+
 def finish(
     figure: Figure, title: str = "", x: str = "", y: str = "", legend: Mapping[str, Any] | None = None, note: str = ""
 ) -> Figure:
@@ -90,7 +102,7 @@ def finish(
     inner_width, inner_height = figure.get_size_inches()
     tick_room = [0.14 + _CHARACTER * _longest(_tick_labels(axes.yaxis)) for axes in panels]
     across = max([0.16, *(room + 0.06 for index, room in enumerate(tick_room) if index % columns)])
-    left = 0.08 + 0.2 * bool(y) + max(tick_room[::columns])
+    left = 0.08 + 0.2 * bool(y or panels[0].get_ylabel()) + max(tick_room[::columns])
     above = 0.08 + _LINE * max(len(axes.get_title().splitlines()) for axes in panels)
     below = 0.1 + _LINE * max(_height(_tick_labels(axes.xaxis)) + bool(axes.get_xlabel()) * 1.2 for axes in panels)
     width = max(_LEAST_WIDTH, left + inner_width + (columns - 1) * across + 0.25)
@@ -120,28 +132,18 @@ def finish(
     figure.supylabel(literal(y, 50, 1), x=0.08 / width, y=middle_y, fontsize=FONT_SIZE + 0.5)
     figure.text(0.1 / width, 0.06 / height, footnote, va="bottom", fontsize=FONT_SIZE - 1, color=MUTED)
     if legend:
-        _add_legend(figure, list(legend.values()), labels, per_line, (0.1 / width, 1 - heading_room / height))
+        place = {"loc": "upper left", "bbox_to_anchor": (0.1 / width, 1 - heading_room / height), "borderaxespad": 0}
+        add_legend(figure, legend, 60, ncols=per_line, fontsize=FONT_SIZE, **place)
     return figure
 
 
-def _add_legend(
-    figure: Figure, handles: list[Artist], labels: list[str], per_line: int, corner: tuple[float, float]
-) -> None:
-    box = figure.legend(
-        handles,
-        ["label"] * len(labels),  # matplotlib may hide one that starts with an underscore
-        loc="upper left",
-        bbox_to_anchor=corner,
-        ncols=per_line,
-        frameon=False,
-        fontsize=FONT_SIZE,
-        borderaxespad=0,
-        borderpad=0.2,
-        columnspacing=1.2,
-        handletextpad=0.5,
-    )
-    for text, label in zip(box.get_texts(), labels, strict=True):
-        text.set_text(label)
+def add_legend(owner: Figure | Axes, handles: Mapping[str, Any], width: int, **options: Any) -> None:
+    """A legend of {label: artist}, with labels cut to `width` characters."""
+    tight = {"frameon": False, "borderpad": 0.2, "columnspacing": 1.2, "handletextpad": 0.5, "edgecolor": "none"}
+    # The labels go in afterwards, since matplotlib may hide one that starts with an underscore.
+    box = owner.legend(list(handles.values()), ["label"] * len(handles), **tight | options)
+    for text, label in zip(box.get_texts(), handles, strict=True):
+        text.set_text(literal(label, width, 1))
 
 
 def _tick_labels(axis: Axis) -> list[str]:

@@ -1,0 +1,191 @@
+"""A regression study along x: sample fits, and measures at each point.
+
+Each figure first chooses its cells from the summary, and only then asks `read` for their points.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from simstudy.errors import InputError
+from simstudy.numerics.arrays import Array
+from simstudy.report import layout, marks, style
+from simstudy.report.measures import PROPORTIONS, ideal, in_words
+from simstudy.report.trends import Key
+
+Read = Callable[[pd.DataFrame], pd.DataFrame]
+
+_ANALYSIS = ("case", "model", "model_size", "method")  # with their options, the factors that leave the data alone
+_MOST_CURVES, _MOST_POINTS, _MOST_MARKERS = 6, 600, 12
+_DATA = {"color": "#a6a6a6", "marker": ".", "markersize": 2.5, "markeredgewidth": 0, "linestyle": "", "zorder": 0.5}
+_TRUTH = {"color": style.INK, "linewidth": 1, "linestyle": (0, (3, 2)), "zorder": 3}
+_FIT = {"color": style.BLUE, "linewidth": 1.4, "zorder": 2.5}
+_OTHER_FIT = {"color": style.ORANGE, "linewidth": 0.6}
+
+
+def fits(summary: pd.DataFrame, read: Read) -> Figure:
+    """The first data set of each cell with its fit and band: `sigma` runs down the page and `model_size` across."""
+    names = layout.telling(summary, layout.factors(summary))
+    names.sort(key=lambda name: {"sigma": 1, "model_size": 2}.get(name, 0))
+    most = layout.MOST_PANELS if "case" in names or len(summary) <= layout.MOST_PANELS else 9
+    chosen = layout.thin(layout.ordered(summary, names), names, most)
+    cells = layout.split(chosen, names)
+    columns = layout.column_count(cells, names)
+    figure, all_axes = style.new_figure(-(-len(cells) // columns), columns, count=len(cells))
+    for axes, cell in zip(all_axes, cells, strict=True):
+        own = summary[summary["case"] == cell["case"].iloc[0]] if "case" in names else summary
+        shown = [name for name in names if name == "case" or layout.count(own, name) > 1]
+        style.set_title(axes, layout.label(cell.iloc[0], shown), 32)
+        _draw_fits(axes, read(cell))
+    looks = {"data": _DATA | {"markersize": 6}, "truth": _TRUTH, "fit": _FIT, "fits to other data": _OTHER_FIT}
+    legend: dict[str, Any] = {name: Line2D([], [], **look) for name, look in looks.items()}
+    legend["95% band of the fit"] = Patch(color=style.BLUE, alpha=0.2, linewidth=0)
+    has_x = not any(axes.get_xlabel() for axes in all_axes)
+    if all(axes.get_xlabel() for axes in all_axes):
+        del legend["data"], legend["fits to other data"]
+    note = marks.footnote(figure, layout.shown_note(len(cells), len(summary)))
+    return style.finish(figure, "Sample fits", "x" * has_x, "y", legend, note)
+
+
+def _draw_fits(axes: Axes, samples: pd.DataFrame) -> None:
+    if samples.empty:
+        marks.say_empty(axes, "no fit was kept")
+        return
+    first = samples.iloc[0]
+    has_x = np.ndim(first["x"]) == 1
+    abscissa = first["x"] if has_x else first["true_value"]
+    order = np.argsort(abscissa)[layout.spread(len(abscissa), _MOST_POINTS if has_x else 50)]
+    x, truth, fit, half_width = (each[order] for each in (abscissa, *first[["true_value", "prediction", "half_width"]]))
+    data = (first["data_x"], first["data_y"]) if has_x and np.ndim(first.get("data_y")) == 1 else (x[:0], x[:0])
+    # The data and the truth set the scale, which a wild fit may stretch only so far.
+    seen = marks.scale_for([(truth, 0), (data[1], 0)], log=False)
+    reach = 0.5 * (seen.high - seen.low)
+    scale = marks.scale_for([(truth, 0), (data[1], 0), (fit.clip(seen.low - reach, seen.high + reach), 0)], log=False)
+    scale.apply(axes)
+    marks.scale_for([(x, 0), (data[0], 0)], log=False).apply(axes, "x")
+    marks.draw_line(axes, x, truth, gid="truth", **_TRUTH)
+    if np.isnan(fit).all():
+        marks.say_empty(axes, "the fit failed")
+    if has_x:
+        marks.draw_line(axes, *data, gid="data", **_DATA)
+        for other in samples["prediction"].iloc[1:]:
+            marks.draw_line(axes, x, other[order], **_OTHER_FIT)
+    else:
+        axes.set_xlabel("true value (several inputs)", fontsize=style.FONT_SIZE, labelpad=2)
+    if has_x and len(x) > _MOST_MARKERS:
+        marks.draw_band(axes, x, (fit, half_width), scale, style.BLUE)
+        marks.draw_line(axes, x, fit, gid="fit", **_FIT)
+    else:
+        look = _FIT | {"marker": "o", "markersize": 2.5, "linestyle": ""}
+        marks.draw_estimates(axes, x, (fit, half_width), scale, gid="fit", **look)
+
+
+def along_x(summary: pd.DataFrame, read: Read, measure: str, beside: str = "", *, log: bool | None = None) -> Figure:
+    """A measure as lines, and another `beside` it as points. Fits to the same data share a panel."""
+    names = layout.factors(summary)
+    analysis = [name for name in names if name.partition(".")[0] in _ANALYSIS]
+    by = layout.telling(summary, [name for name in names if name not in analysis])
+    many_cases = "case" in by + analysis and layout.count(summary, "case") > 1
+    panels, titles = [], []
+    for rows in layout.split(layout.thin(layout.ordered(summary, by), by, 9 if many_cases else 6), by):
+        pieces = layout.split(rows, ["case"]) if many_cases and len(rows) > _MOST_CURVES else [rows]
+        for piece in pieces if len(pieces) < len(rows) else [rows]:
+            one_case = many_cases and layout.count(piece, "case") == 1
+            shown = ["case", *layout.telling(summary, by, ["case"])] if one_case else by
+            titles.append(layout.label(piece.iloc[0], shown))
+            coloured = layout.telling(piece, analysis)
+            cells = layout.split(layout.thin(piece, coloured, _MOST_CURVES), coloured)
+            panels.append({_curve_label(cell, piece, coloured): cell for cell in cells})
+    kept = layout.spread(len(panels), layout.MOST_PANELS)
+    panels, titles = [panels[index] for index in kept], [titles[index] for index in kept]
+    columns = layout.column_count([next(iter(panel.values())) for panel in panels], by)
+    figure, all_axes = style.new_figure(-(-len(panels) // columns), columns, count=len(panels))
+    key = Key([list(panel) for panel in panels])
+    for axes, title, panel in zip(all_axes, titles, panels, strict=True):
+        style.set_title(axes, title, 32)
+        curves = {label: _points(read(cell), measure, beside) for label, cell in panel.items()}
+        _draw_curves(axes, {label: each for label, each in curves.items() if len(each)}, key, [measure, beside], log)
+    legend = dict(key.shared)
+    if beside:
+        legend[in_words(measure)] = Line2D([], [], color=style.INK, linewidth=1.1)
+        legend[in_words(beside)] = Line2D([], [], color=style.INK, marker="o", markersize=3.5, linestyle="")
+    note = marks.footnote(
+        figure,
+        "Bands and bars are ±1.96 Monte Carlo standard errors.",
+        layout.shown_note(sum(map(len, panels)), len(summary)),
+    )
+    has_x = not any(axes.get_xlabel() for axes in all_axes)
+    title = f"{'Estimated and empirical variance' if beside else in_words(measure)} at each point"
+    return style.finish(figure, title, "x" * has_x, "Variance" if beside else in_words(measure), legend, note)
+
+
+def _curve_label(cell: pd.DataFrame, panel: pd.DataFrame, names: Sequence[str]) -> str:
+    own = panel[panel["case"] == cell["case"].iloc[0]] if "case" in names else panel
+    return layout.label(cell.iloc[0], [name for name in names if name == "case" or layout.count(own, name) > 1])
+
+
+def _points(pointwise: pd.DataFrame, measure: str, beside: str) -> pd.DataFrame:
+    """A cell's points in the order of x. With several inputs there is none, so they are ranked by a measure."""
+    if pointwise.empty:
+        return pointwise
+    if measure not in pointwise:
+        raise InputError(f"`{measure}` has no value at each point; choose a column of `pointwise()`, or another `x`.")
+    has_x = "x" in pointwise
+    points = pointwise.sort_values("x" if has_x else beside or measure)
+    points = points.assign(place=points["x"] if has_x else np.linspace(0, 100, len(points)))
+    return points.iloc[layout.spread(len(points), _MOST_POINTS if has_x else 60)]
+
+
+def _draw_curves(axes: Axes, curves: dict[str, pd.DataFrame], key: Key, names: Sequence[str], log: bool | None) -> None:
+    if not curves:
+        marks.say_empty(axes)
+        return
+    measure, beside = names
+    points, reference = pd.concat(curves.values()), ideal(measure, 0.95)
+    pairs = [marks.estimates(points, name) for name in names if name]
+    scale = marks.scale_for(pairs, reference, False if measure in PROPORTIONS and log is None else log)
+    scale.apply(axes)
+    marks.scale_for([(points["place"].to_numpy(), 0)], log=False).apply(axes, "x")
+    marks.draw_reference(axes, reference)
+    if "x" not in points:
+        axes.set_xlabel(f"points ranked by {beside or measure} (%)", fontsize=style.FONT_SIZE, labelpad=2)
+    handles = {}
+    for position, (label, curve) in enumerate(curves.items()):
+        x, pair, look = (
+            curve["place"].to_numpy(),
+            marks.estimates(curve, measure),
+            marks.look(key.index(label, position)),
+        )
+        marks.draw_band(axes, x, pair, scale, look["color"])
+        # Earlier lines are wider, so that curves which coincide can all be seen.
+        width = 1.1 + min(1.3, 2 / len(curves)) * (len(curves) - 1 - position) * _coincide(
+            list(curves.values()), measure
+        )
+        values = np.where(scale.clip(pair[0]) == pair[0], pair[0], np.nan)
+        dots = {"marker": "_", "markersize": 8} if len(x) < 3 else {}
+        marks.draw_line(axes, x, values, color=look["color"], linewidth=width, gid=measure, **dots)
+        few = _staggered(x, (position + 0.5) / len(curves))
+        marks.mark_off_scale(axes, x[few], pair[0][few], scale, look["color"])
+        if beside:
+            dotted = look | {"linestyle": "", "markersize": 3.5, "zorder": 3, "gid": beside}
+            marks.draw_estimates(axes, x[few], marks.estimates(curve.iloc[few], beside), scale, **dotted)
+        handles[label] = Line2D([], [], linewidth=1.1, markersize=3.5, **look if beside else {"color": look["color"]})
+    key.add(axes, handles)
+
+
+def _coincide(curves: Sequence[pd.DataFrame], measure: str) -> bool:
+    typical = np.sort([curve[measure].median() for curve in curves])
+    return bool(np.isclose(typical[1:], typical[:-1], rtol=0.02, atol=0).any())
+
+
+def _staggered(x: Array, phase: float) -> np.ndarray:
+    """The positions of a few points evenly spread over x, shifted by a share of the gap between them."""
+    if len(x) <= _MOST_MARKERS:
+        return np.arange(len(x))
+    return np.unique(np.searchsorted(x, x[0] + (np.arange(_MOST_MARKERS) + phase) / _MOST_MARKERS * (x[-1] - x[0])))

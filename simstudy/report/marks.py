@@ -1,0 +1,142 @@
+"""Estimates with their Monte Carlo intervals, on scales that survive zeros, infinities and gaps."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
+
+from simstudy.numerics.arrays import Array
+from simstudy.report.style import FONT_SIZE, INK, MARKERS, MUTED, PALETTE, tick_text
+
+Z = 1.96
+BARS = "Bars are ±1.96 Monte Carlo standard errors."
+_OFF_SCALE = "off the scale"
+_WIDE = 30  # the ratio of largest to smallest from which a log scale reads better
+
+
+@dataclass(frozen=True)
+class Scale:
+    low: float
+    high: float
+    log: bool
+
+    def clip(self, values: Array) -> Array:
+        return np.clip(values, self.low, self.high)
+
+    def apply(self, axes: Axes, direction: str = "y") -> None:
+        if self.log:
+            axes.set(**{f"{direction}scale": "log"})
+            axis: Axis = getattr(axes, f"{direction}axis")
+            axis.set_major_locator(FixedLocator(_log_ticks(self.low, self.high)))
+            axis.set_major_formatter(FuncFormatter(tick_text))
+            axis.set_minor_locator(NullLocator())
+        axes.set(**{f"{direction}lim": (self.low, self.high)})
+
+
+def estimates(table: pd.DataFrame, measure: str) -> tuple[Array, Array]:
+    """A measure and the half-width of its Monte Carlo interval, which is 0 where it has none."""
+    values = table[measure].to_numpy(float)
+    errors = table[f"{measure}_mcse"].to_numpy(float) if f"{measure}_mcse" in table else np.zeros(len(values))
+    return values, np.where(np.isfinite(errors), Z * errors, 0)
+
+
+def scale_for(pairs: Sequence[tuple[Array, Any]], reference: float | None = None, log: bool | None = None) -> Scale:
+    """A scale that holds (values, errors). Unless told, it is logarithmic for a wide range with nothing negative."""
+    values = np.concatenate([np.asarray(values, float) for values, _ in pairs])
+    errors = np.concatenate([np.broadcast_to(errors, len(values)) for values, errors in pairs])
+    drawable = np.abs(values) < 1e100
+    values, errors = values[drawable], np.minimum(errors[drawable], 1e100)
+    positive = values > 0
+    if log is None:
+        log = (
+            reference != 0
+            and (values >= 0).all()
+            and values.max(initial=0) > _WIDE * values[positive].min(initial=np.inf)
+        )
+    extra = [] if reference is None or (log and reference <= 0) else [reference]
+    if log and positive.any():
+        values, errors = values[positive], errors[positive]
+        ends = np.log10([*np.maximum(values - errors, values / 3), *(values + errors), *extra]).clip(-100)
+        margin = max(0.07 * np.ptp(ends), 0.02 if np.ptp(ends) else 0.3)
+        return Scale(10 ** (ends.min() - margin), 10 ** (ends.max() + margin), True)
+    ends = np.array([*(values - errors), *(values + errors), *extra] or [0.0])
+    size = np.abs(ends).max()
+    margin = 0.07 * np.ptp(ends) if np.ptp(ends) > 1e-4 * size else 0.1 * size or 1.0
+    return Scale(ends.min() - margin, ends.max() + margin, False)
+
+
+def _log_ticks(low: float, high: float) -> list[float]:
+    first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
+    step = -(-(last - first) // 6)
+    for multiples in ((1,), (1, 3), (1, 2, 5), range(1, 10), np.arange(1, 10, 0.1)):
+        ticks = [each * 10.0**power for power in range(first, last + 1) if power % step == 0 for each in multiples]
+        ticks = [tick for tick in ticks if low <= tick <= high]
+        if len(ticks) >= 3 or step > 1:
+            break
+    return ticks[:: -(-len(ticks) // 6) or 1]
+
+
+def look(index: int) -> dict[str, Any]:
+    """Colour and marker both change, so that series can be told apart in grey too."""
+    return {"color": PALETTE[index % len(PALETTE)], "marker": MARKERS[index % len(MARKERS)]}
+
+
+def draw_line(axes: Axes, places: Any, values: Any, flipped: bool = False, **style: Any) -> Line2D:
+    line = Line2D(*((values, places) if flipped else (places, values)), **{"linewidth": 1.1, "markersize": 4} | style)
+    axes.add_artist(line)  # the limits are set already, and `plot` would work them out again
+    return line
+
+
+def draw_segments(axes: Axes, places: Array, starts: Array, stops: Array, flipped: bool = False, **style: Any) -> None:
+    """One stroke at each place, as a single artist."""
+    ends = np.column_stack([starts, stops, np.full(len(places), np.nan)]).ravel()
+    draw_line(axes, np.repeat(places, 3), ends, flipped, **{"solid_capstyle": "butt"} | style)
+
+
+def draw_estimates(
+    axes: Axes, places: Array, pair: tuple[Array, Array], scale: Scale, flipped: bool = False, **style: Any
+) -> Line2D:
+    """Points with bars. A value beyond the scale becomes a triangle at its edge."""
+    values, errors = pair
+    inside = np.where(scale.clip(values) == values, values, np.nan)
+    bars = scale.clip(inside - errors), scale.clip(inside + errors)
+    draw_segments(axes, places, *bars, flipped, color=style["color"], linewidth=0.9, gid="bars")
+    mark_off_scale(axes, places, values, scale, style["color"], flipped)
+    return draw_line(axes, places, inside, flipped, **style)
+
+
+def draw_band(axes: Axes, x: Array, pair: tuple[Array, Array], scale: Scale, colour: str) -> Any:
+    values, errors = pair
+    with np.errstate(invalid="ignore"):
+        low, high = scale.clip(values - errors), scale.clip(values + errors)
+    return axes.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
+
+
+def mark_off_scale(axes: Axes, places: Array, values: Array, scale: Scale, colour: str, flipped: bool = False) -> None:
+    for beyond, marker in zip((values < scale.low, values > scale.high), "<>" if flipped else "v^", strict=True):
+        if beyond.any():
+            style = {"color": colour, "marker": marker, "markersize": 5, "linestyle": "", "clip_on": False}
+            draw_line(axes, places[beyond], scale.clip(values[beyond]), flipped, gid=_OFF_SCALE, zorder=3, **style)
+
+
+def draw_reference(axes: Axes, value: float | None, flipped: bool = False) -> None:
+    if value is not None:
+        (axes.axvline if flipped else axes.axhline)(value, color=INK, linewidth=0.7, linestyle=(0, (4, 3)), zorder=1)
+
+
+def say_empty(axes: Axes, text: str = "not defined") -> None:
+    axes.text(0.5, 0.6, text, transform=axes.transAxes, ha="center", fontsize=FONT_SIZE, color=MUTED)
+
+
+def footnote(figure: Figure, *sentences: str) -> str:
+    """The sentences that are not empty, and what the triangles mean if there are any."""
+    marked = any(line.get_gid() == _OFF_SCALE for axes in figure.axes for line in axes.lines)
+    return " ".join(filter(None, [*sentences, "Triangles are off the scale, as 0 and infinity can be." * marked]))

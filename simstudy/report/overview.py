@@ -1,0 +1,135 @@
+"""Every condition of a study at a glance: lollipop and nested loop plots of a summary."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from simstudy.analysis.performance import STUDY_COLUMNS
+from simstudy.errors import InputError
+from simstudy.report import layout, marks, style
+from simstudy.report.layout import Factors
+from simstudy.report.measures import PROPORTIONS, checked, has_values, ideal, in_words, measure_names
+from simstudy.report.tables import plain
+
+_MOST_LOLLIPOPS, _MOST_STEPS, _MOST_TARGETS = 48, 400, 4
+
+
+def main_measures(summary: pd.DataFrame) -> list[str]:
+    """The measures that a reader looks at first, then the user's own."""
+    own = [name for name in measure_names(summary) if f"{name}_mcse" in summary and name not in STUDY_COLUMNS]
+    first = (
+        ["imse", "var_ratio", "coverage"] if "imse_theory" in summary else ["bias", "empse", "coverage", "power", *own]
+    )
+    return [name for name in first if has_values(summary, name)]
+
+
+def _methods(summary: pd.DataFrame, colour: Factors) -> list[str]:
+    """By default `method`, or else the last label if it is text, where `ss.performance` puts the method."""
+    names = layout.factors(summary)
+    if colour is not None:
+        return layout.named(colour, names)
+    last = [name for name in names[-1:] if not layout.is_number(summary, name) and name not in ("case", "target")]
+    return layout.telling(summary, ["method"] if "method" in names else last)
+
+
+def lollipop(summary: pd.DataFrame, *, measure: Factors = None, colour: Factors = None, level: float = 0.95) -> Figure:
+    """A line for each row and a column for each measure, with stems from the value that it should have."""
+    measures = checked(summary, measure or main_measures(summary)[:4] or "bias")
+    coloured = _methods(summary, colour)
+    by = layout.telling(summary, sorted(layout.factors(summary), key=lambda name: name != "target"), coloured)
+    rows = layout.thin(layout.ordered(summary, by), coloured, len(style.PALETTE) if by else _MOST_LOLLIPOPS)
+    methods = layout.count(rows, *coloured)
+    rows = layout.thin(rows, by, _MOST_LOLLIPOPS // methods)
+    method_codes = layout.codes(rows, coloured)
+    places = layout.codes(rows, by) + 0.8 * (method_codes - (methods - 1) / 2) / methods if by else method_codes
+    labels = [layout.label(each.iloc[0], by or coloured) for each in layout.split(rows, by or coloured)]
+    height = 0.3 + max(0.3 * len(labels), 0.13 * len(rows))
+    figure, all_axes = style.new_figure(1, len(measures), (max(1.8, 4.5 / len(measures)), height))
+    legend = {}
+    for axes, name in zip(all_axes, measures, strict=True):
+        (values, errors), reference = marks.estimates(rows, name), ideal(name, level)
+        root = reference or 0.0
+        scale = marks.scale_for([(values, errors)], root, log=False)
+        scale.apply(axes, "x")
+        style.set_title(axes, in_words(name), 26)
+        style.set_categories(axes, labels, labelled=axes is all_axes[0])
+        marks.draw_reference(axes, reference, flipped=True)
+        for code in range(methods):
+            own, look = method_codes == code, marks.look(code if by else 0)
+            stems = np.full(own.sum(), root), scale.clip(values[own])
+            marks.draw_segments(axes, places[own], *stems, True, color=look["color"], alpha=0.25, linewidth=3)
+            pair = values[own], errors[own]
+            line = marks.draw_estimates(axes, places[own], pair, scale, True, linestyle="", gid=name, **look)
+            legend[layout.label(rows[own].iloc[0], coloured)] = line
+    note = marks.footnote(
+        figure,
+        "Stems start at 0, or at the nominal level. Thin bars are ±1.96 Monte Carlo standard errors.",
+        layout.shown_note(len(rows), len(summary), "rows"),
+    )
+    return style.finish(figure, "Performance", legend=legend if by and coloured else None, note=note)
+
+
+def nested_loop(
+    summary: pd.DataFrame,
+    *,
+    measure: str | None = None,
+    order: Factors = None,
+    colour: Factors = None,
+    level: float = 0.95,
+) -> Figure:
+    """Every condition in turn along one axis, a step line per method, and the factors' levels underneath.
+
+    `order` names the factors from the outermost loop in.
+    """
+    measure = checked(summary, measure or main_measures(summary)[:1] or "bias")[0]
+    names, coloured = layout.factors(summary), _methods(summary, colour)
+    targets = layout.telling(summary, [name for name in names if name == "target"], coloured)
+    loops = layout.telling(summary, [*layout.named(order, names), *names], [*coloured, *targets])
+    if not loops:
+        raise InputError("A nested loop plot needs a factor that varies; for one condition use `lollipop`.")
+    rows = layout.thin(layout.ordered(summary, loops), loops, _MOST_STEPS)
+    rows = layout.thin(layout.thin(rows, coloured, len(style.PALETTE)), targets, _MOST_TARGETS)
+    rows = rows.assign(_step=layout.codes(rows, loops), _method=layout.codes(rows, coloured))
+    conditions, panels = rows.drop_duplicates("_step"), layout.split(rows, targets)
+    heights = [2.6 if len(panels) == 1 else 1.7] * len(panels) + [0.36 * len(loops)]
+    figure, all_axes = style.new_figure(len(heights), 1, (7.0, float(np.mean(heights))))
+    all_axes[0].get_gridspec().set_height_ratios(heights)  # type: ignore[union-attr]
+    edges, reference, legend = np.repeat(np.arange(len(conditions) + 1.0), 2)[1:-1], ideal(measure, level), {}
+    for axes, panel in zip(all_axes, panels, strict=False):
+        scale = marks.scale_for([marks.estimates(panel, measure)], reference, False if measure in PROPORTIONS else None)
+        scale.apply(axes)
+        style.set_title(axes, layout.label(panel.iloc[0], targets), 80)
+        axes.set_ylabel(style.literal(in_words(measure), 30, 1), fontsize=style.FONT_SIZE)
+        marks.draw_reference(axes, reference)
+        for own in layout.split(panel, coloured):
+            tint = marks.look(own["_method"].iloc[0])["color"]
+            values, errors = marks.estimates(own.set_index("_step").reindex(range(len(conditions))), measure)
+            marks.draw_band(axes, edges, (np.repeat(values, 2), np.repeat(errors, 2)), scale, tint)
+            marks.mark_off_scale(axes, np.arange(len(values)) + 0.5, values, scale, tint)
+            line = marks.draw_line(axes, edges, np.repeat(scale.clip(values), 2), color=tint, gid=measure)
+            legend[layout.label(own.iloc[0], coloured)] = line
+    _draw_loops(all_axes[-1], conditions, loops, edges)
+    for axes in all_axes:
+        axes.set(xlim=(0, len(conditions)), xticks=[])
+    note = marks.footnote(
+        figure,
+        "Bands are ±1.96 Monte Carlo standard errors. Each grey line rises through its factor's levels.",
+        layout.shown_note(len(rows), len(summary), "rows"),
+    )
+    title = f"{in_words(measure)} in {len(conditions):,} conditions"
+    return style.finish(figure, title, legend=legend if coloured else None, note=note)
+
+
+def _draw_loops(axes: Axes, conditions: pd.DataFrame, loops: Sequence[str], edges: np.ndarray) -> None:
+    axes.set(ylim=(-len(loops), 0), yticks=[])
+    axes.set_axis_off()
+    for depth, name in enumerate(loops):
+        levels = [plain(value, 6) or "none" for value in layout.ordered(conditions, [name])[name].unique().tolist()]
+        steps = np.array([levels.index(plain(value, 6) or "none") for value in conditions[name].tolist()])
+        heights = -depth - 0.92 + 0.45 * steps / max(1, len(levels) - 1)
+        marks.draw_line(axes, edges, np.repeat(heights, 2), color=style.MUTED, linewidth=0.8, gid=name)
+        text = style.literal(f"{name}: {', '.join(levels)}", 110, 1)
+        axes.text(0, -depth - 0.38, text, fontsize=style.FONT_SIZE - 0.5, color=style.INK)

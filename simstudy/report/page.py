@@ -1,0 +1,120 @@
+"""report.html, and its figures as files."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from simstudy.engine.writer import write_atomically
+from simstudy.report import layout
+from simstudy.report.gallery import standard_figures
+from simstudy.report.html import TEMPLATES, render
+from simstudy.report.source import Source
+from simstudy.report.style import encode
+from simstudy.report.tables import formatted, plain
+
+_MOST_ROWS, _MOST_REASONS, _MOST_RUNS, _MOST_LEVELS = 500, 50, 10, 20
+_LEDGER = ".written.json"  # the files in figures/ that are ours to replace
+
+
+@dataclass(frozen=True)
+class _Picture:
+    stem: str
+    title: str
+    caption: str
+    png: bytes
+
+
+def write_report(results: Source, folder: Path) -> Path:
+    summary, manifests = results.summary(), results.store.manifests
+    origins = [manifest["origin"] for manifest in manifests if manifest["origin"]]
+    experiments = dict.fromkeys(origin["experiment"] for origin in origins if origin.get("experiment"))
+    constant = [name for name in layout.factors(summary) if layout.count(summary, name) == 1 and len(summary) > 1]
+    has_failures = summary["n_failed"].any()
+    has_warnings = "n_warned" not in summary or summary["n_warned"].any()
+    keys = {cell["key"] for manifest in manifests for cell in manifest["cells"]}
+    page = render(
+        TEMPLATES / "report.html",
+        title=", ".join(experiments) or ("Regression study" if results.kind == "regression" else "Simulation study"),
+        descriptions=list(dict.fromkeys(origin["description"] for origin in origins if origin.get("description"))),
+        cells=len(keys),
+        replicates=sum(map(results.store.count, keys)),
+        seeds=summary["seed"].nunique(),
+        verdicts=results.verdicts().to_dict("records") if results.claims else [],
+        pictures=_save_figures(results, folder / "figures"),
+        constants=", ".join(f"{name}={text}" for name in constant if (text := plain(summary[name].tolist()[0], 12))),
+        summary=formatted(summary.head(_MOST_ROWS).drop(columns=constant + _all_zero(summary))),
+        rows=len(summary),
+        failures=_tally(results.failures(tally=True) if has_failures else pd.DataFrame()),
+        warnings=_tally(results.warnings(tally=True) if has_warnings else pd.DataFrame()),
+        stopped=results.stopped,
+        notes=results.notes,
+        runs=_runs(manifests),
+        most_runs=_MOST_RUNS,
+        settings=_settings(manifests),
+    )
+    write_atomically(folder / "report.html", page.encode(errors="replace"))
+    return folder / "report.html"
+
+
+def _save_figures(results: Source, folder: Path) -> list[_Picture]:
+    """Write each figure as PDF and PNG, and remove those that an earlier report wrote and this one has not."""
+    pictures: list[_Picture] = []
+    for exhibit in standard_figures(results):
+        stem = re.sub(r"[^a-z0-9]+", "_", exhibit.name.lower())[:60].strip("_") or "measure"
+        stem += f"_{len(pictures)}" * any(stem == picture.stem for picture in pictures)
+        pictures.append(_Picture(stem, exhibit.figure.get_suptitle(), exhibit.caption, encode(exhibit.figure, "png")))
+        write_atomically(folder / f"{stem}.png", pictures[-1].png)
+        write_atomically(folder / f"{stem}.pdf", encode(exhibit.figure, "pdf"))
+    written = [f"{picture.stem}.{kind}" for picture in pictures for kind in ("png", "pdf")]
+    try:
+        earlier = json.loads((folder / _LEDGER).read_bytes())
+    except (FileNotFoundError, ValueError):
+        earlier = []
+    for path in folder.glob("*"):
+        if path.name in earlier and path.name not in written:
+            path.unlink(missing_ok=True)
+    if written or earlier:
+        write_atomically(folder / _LEDGER, json.dumps(written).encode())
+    return pictures
+
+
+def _all_zero(summary: pd.DataFrame) -> list[str]:
+    names = [name for name in ("n_failed", "n_capped", "n_warned", "non_estimable") if name in summary]
+    quiet = [name for name in names if not summary[name].fillna(0).any()]
+    return [name for name in summary if name.removesuffix("_mcse") in quiet]
+
+
+def _tally(counts: pd.DataFrame) -> dict[str, Any] | None:
+    if counts.empty:
+        return None
+    return {"total": counts["count"].sum(), "kinds": len(counts), "table": formatted(counts.head(_MOST_REASONS))}
+
+
+def _runs(manifests: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """The invocations in order. A command that was repeated, as to resume it, is listed once."""
+    distinct = {
+        (each["origin"]["command"] if each["origin"] else each["started"], str(each["versions"])): each
+        for each in manifests
+    }
+    return list(distinct.values())
+
+
+def _settings(manifests: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    """Every resolved setting, defaults included, with the values that it takes."""
+    levels: dict[str, dict[Any, None]] = defaultdict(dict)
+    for cell in (cell for manifest in manifests for cell in manifest["cells"]):
+        for name, value in {**cell["settings"], "seed": cell["factors"]["seed"]}.items():
+            if value is not None:
+                levels[name][value] = None
+
+    def listed(values: Sequence[Any]) -> str:
+        more = f"; and {len(values) - _MOST_LEVELS:,} more" * (len(values) > _MOST_LEVELS)
+        return "; ".join(plain(value, 12) for value in values[:_MOST_LEVELS]) + more
+
+    return pd.DataFrame({"setting": list(levels), "values": [listed(list(values)) for values in levels.values()]})

@@ -1,0 +1,35 @@
+"""What figures and the page need of a study's results."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import pandas as pd
+
+from simstudy.engine.store import Store
+
+Where = str | pd.DataFrame | None  # a condition on the factors, or rows of a summary
+
+
+class Source(Protocol):
+    store: Store
+    stopped: str | None
+
+    @property
+    def kind(self) -> str: ...
+    @property
+    def notes(self) -> list[str]: ...
+    @property
+    def claims(self) -> Sequence[Any]: ...
+    def summary(self, pool: str | None = None, where: Where = None) -> pd.DataFrame: ...
+    def pointwise(self, pool: str | None = None, where: Where = None) -> pd.DataFrame: ...
+    def replicates(self, where: Where = None, *, first: int | None = None) -> pd.DataFrame: ...
+    def samples(self, where: Where = None) -> pd.DataFrame: ...
+    def failures(self, tally: bool = False) -> pd.DataFrame: ...
+    def warnings(self, tally: bool = False) -> pd.DataFrame: ...
+    def verdicts(self) -> pd.DataFrame: ...
+
+
+def pooled_summary(results: Source, where: Where = None) -> pd.DataFrame:
+    """With one seed there is nothing to pool, and the summary that the run has made already will do."""
+    summary = results.summary(where=where)
+    return summary.drop(columns="seed") if summary["seed"].nunique() == 1 else results.summary("seed", where)

@@ -22,6 +22,7 @@ from simstudy.report.trends import Key
 Read = Callable[[pd.DataFrame], pd.DataFrame]
 
 _ANALYSIS = ("case", "model", "model_size", "method")  # with their options, the factors that leave the data alone
+_NEED_NOISE = ("var_estimated", "var_empirical", "var_ratio", "coverage")
 _MOST_CURVES, _MOST_POINTS, _MOST_MARKERS = 6, 600, 12
 _DATA = {"color": "#a6a6a6", "marker": ".", "markersize": 2.5, "markeredgewidth": 0, "linestyle": "", "zorder": 0.5}
 _TRUTH = {"color": style.INK, "linewidth": 1, "linestyle": (0, (3, 2)), "zorder": 3}
@@ -88,7 +89,9 @@ def _draw_fits(axes: Axes, samples: pd.DataFrame) -> None:
 
 def along_x(summary: pd.DataFrame, read: Read, measure: str, beside: str = "", *, log: bool | None = None) -> Figure:
     """A measure as lines, and another `beside` it as points. Fits to the same data share a panel."""
-    names = layout.factors(summary)
+    names, total = layout.factors(summary), len(summary)
+    if (summary["sigma"] > 0).any() and measure in _NEED_NOISE:
+        summary = summary[summary["sigma"] > 0]
     analysis = [name for name in names if name.partition(".")[0] in _ANALYSIS]
     by = layout.telling(summary, [name for name in names if name not in analysis])
     many_cases = "case" in by + analysis and layout.count(summary, "case") > 1
@@ -118,7 +121,7 @@ def along_x(summary: pd.DataFrame, read: Read, measure: str, beside: str = "", *
     note = marks.footnote(
         figure,
         "Bands and bars are ±1.96 Monte Carlo standard errors.",
-        layout.shown_note(sum(map(len, panels)), len(summary)),
+        layout.shown_note(sum(map(len, panels)), total),
     )
     has_x = not any(axes.get_xlabel() for axes in all_axes)
     title = f"{'Estimated and empirical variance' if beside else in_words(measure)} at each point"

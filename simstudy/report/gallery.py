@@ -54,14 +54,13 @@ def _draw(results: Source, summary: pd.DataFrame, name: str | Sequence[str], **o
         if options.get("x") == "x" and name in POINTWISE:
             del options["x"]
             return _called(partial(curves.along_x, summary, read, name, ""), options)
-        noisy = summary[summary["sigma"] > 0] if (summary["sigma"] > 0).any() else summary
         variances = ["var_estimated", "var_estimated_median", "var_empirical"]
         parts = ["imse", "imse_theory", "bias2", "var_empirical", *["imse_median"] * _is_skewed(summary, "imse")]
         named = {
             "imse_parts": partial(trends.together, summary, parts, "IMSE and its parts"),
             "fits": partial(curves.fits, summary, partial(_samples, results)),
-            "variance": partial(curves.along_x, noisy, read, "var_estimated", "var_empirical"),
-            "mean_variance": partial(trends.together, noisy, variances, "Variance averaged over the points"),
+            "variance": partial(curves.along_x, summary, read, "var_estimated", "var_empirical"),
+            "mean_variance": partial(trends.together, summary, variances, "Variance averaged over the points"),
         }
     maker = _maker(summary, name, named)
     return _called(maker, ({"level": level} if "level" in inspect.signature(maker).parameters else {}) | options)

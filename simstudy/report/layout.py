@@ -119,9 +119,9 @@ def column_count(panels: Sequence[pd.DataFrame], names: Sequence[str]) -> int:
     """One column per level of the last factor if the panels form such a grid, else a compact shape."""
     firsts = pd.concat([rows.head(1) for rows in panels])
     varying = [name for name in names if count(firsts, name) > 1]
-    if len(varying) > 1 and (across := count(firsts, varying[-1])) <= MOST_COLUMNS:
-        if count(firsts, *varying[:-1]) * across == len(panels) <= MOST_COLUMNS * across:
-            return across
+    down, across = count(firsts, *varying[:-1]), count(firsts, *varying[-1:])
+    if down > 1 and down * across == len(panels) and max(down, across) <= MOST_COLUMNS:
+        return across
     return 2 if len(panels) == 4 else min(len(panels), 3 if len(panels) <= 9 else MOST_COLUMNS)
 
 

@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
+from matplotlib.ticker import FixedLocator, NullLocator
 
 from simstudy.numerics.arrays import Array
-from simstudy.report.style import FONT_SIZE, INK, MARKERS, MUTED, PALETTE, tick_text
+from simstudy.report.style import FONT_SIZE, INK, MARKERS, MUTED, PALETTE, PlainTicks
 
 Z = 1.96
 BARS = "Bars are ±1.96 Monte Carlo standard errors."
@@ -36,7 +36,7 @@ class Scale:
             axes.set(**{f"{direction}scale": "log"})
             axis: Axis = getattr(axes, f"{direction}axis")
             axis.set_major_locator(FixedLocator(_log_ticks(self.low, self.high)))
-            axis.set_major_formatter(FuncFormatter(tick_text))
+            axis.set_major_formatter(PlainTicks())
             axis.set_minor_locator(NullLocator())
         axes.set(**{f"{direction}lim": (self.low, self.high)})
 

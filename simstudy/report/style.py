@@ -15,7 +15,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import Formatter, MaxNLocator
 
 # Okabe and Ito's colours, the yellow replaced by Tol's wine, which shows on white.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255", "#555555")
@@ -46,11 +46,20 @@ def literal(text: object, width: int | None = None, lines: int = 3) -> str:
     return "\n".join(folded).replace("$", r"\$")
 
 
-def tick_text(value: float, _position: object = None) -> str:
-    """A number as short plain text, which draws many times faster than mathtext."""
-    text = f"{value:.6g}" if abs(value) >= 1e-3 or not value else f"{value:.5e}"
-    digits, _, exponent = text.partition("e")
-    return (f"{float(digits):g}e{int(exponent)}" if exponent else text).replace("-", "−")
+class PlainTicks(Formatter):
+    """Numbers as short plain text, which draws many times faster than mathtext."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return self.format_ticks([x])[0]
+
+    def format_ticks(self, values: list[float]) -> list[str]:
+        in_powers = any(value and not 0.99e-4 <= abs(value) < 1e6 for value in values)
+
+        def text(value: float) -> str:
+            digits, exponent = f"{value:.5e}".split("e")
+            return f"{float(digits):g}e{int(exponent)}" if in_powers and int(exponent) else f"{value + 0:.6g}"
+
+        return [text(value).replace("-", "−") for value in values]
 
 
 def panel_size(columns: int) -> tuple[float, float]:
@@ -71,8 +80,8 @@ def new_figure(
         axes.spines[["left", "bottom"]].set(color=MUTED, linewidth=0.6)
         axes.tick_params(labelsize=FONT_SIZE - 0.5, color=MUTED, length=2.5, width=0.6, pad=2)
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-            axis.set_major_formatter(FuncFormatter(lambda value, _: tick_text(value)))
+            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
+            axis.set_major_formatter(PlainTicks())
     return figure, panels
 
 
@@ -108,7 +117,7 @@ def finish(
     width = max(_LEAST_WIDTH, left + inner_width + (columns - 1) * across + 0.25)
 
     labels = [literal(label, 60, 1) for label in legend or ()]
-    per_line = max(1, min(len(labels), int((width - 0.2) / (0.5 + _CHARACTER * _longest(labels)))))
+    per_line = max((number for number in range(2, len(labels) + 1) if _legend_width(labels, number) < width), default=1)
     heading = literal(title, int((width - 0.2) / (1.25 * _CHARACTER)))
     footnote = literal(note, int((width - 0.2) / (0.85 * _CHARACTER)), 8)
     heading_room = 0.08 + 0.2 * len(heading.splitlines())
@@ -146,6 +155,10 @@ def add_legend(owner: Figure | Axes, handles: Mapping[str, Any], width: int, **o
         text.set_text(literal(label, width, 1))
 
 
+def _legend_width(labels: list[str], columns: int) -> float:
+    return sum(0.45 + _CHARACTER * _longest(list(column)) for column in np.array_split(labels, columns))
+
+
 def _tick_labels(axis: Axis) -> list[str]:
     low, high = np.sort(axis.get_view_interval())
     ticks = axis.get_majorticklocs()
@@ -162,10 +175,10 @@ def _height(texts: list[str]) -> int:
 
 
 def encode(figure: Figure, kind: str) -> bytes:
-    """The figure as a "png" or "pdf" file. The PDF embeds TrueType, since many journals refuse Type 3 fonts."""
+    """The figure as a "png" or "pdf" file."""
     file = io.BytesIO()
     options: dict[str, Any] = {"metadata": {"CreationDate": None}} if kind == "pdf" else {}
-    with rc_context({"pdf.fonttype": 42, "savefig.bbox": None}), warnings.catch_warnings():
+    with rc_context({"savefig.bbox": None}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure.savefig(file, format=kind, dpi=_DOTS_PER_INCH, facecolor="white", **options)
     return file.getvalue()

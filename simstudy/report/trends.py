@@ -46,6 +46,9 @@ def against(
     with_theory = measure == "imse" and has_values(summary, "imse_theory")
     drawn = pd.concat([panel.rows for panel in arranged])
     key = Key([list(panel.series) for panel in arranged])
+    if len(defined) < len(summary):  # a level keeps the colour that it has in the other figures
+        whole = Key([list(panel.series) for panel in layout.arrange(summary, x, colour, panels)[0]])
+        key = whole if whole.is_shared and set(key.labels) <= set(whole.labels) else key
     for axes, panel in zip(all_axes, arranged, strict=True):
         rows = drawn if is_share else panel.rows
         pairs = [marks.estimates(rows, name) for name in [measure, *["imse_theory"] * with_theory]]
@@ -66,7 +69,7 @@ def against(
         marks.BARS * (f"{measure}_mcse" in summary),
         "" if reference is None else f"The dashed line is at {reference:g}.",
         layout.shown_note(len(drawn), len(defined), "rows"),
-        f"It is not defined in {len(summary) - len(defined):,} of {len(summary):,} rows."
+        f"{in_words(measure)} is not defined in {len(summary) - len(defined):,} of {len(summary):,} rows."
         * (len(defined) < len(summary)),
     ]
     return _finish(figure, arranged, in_words(measure), in_words(measure), legend, notes)

@@ -16,8 +16,8 @@ from matplotlib.patches import Patch
 from simstudy.errors import InputError
 from simstudy.numerics.arrays import Array
 from simstudy.report import layout, marks, style
+from simstudy.report.marks import Key
 from simstudy.report.measures import PROPORTIONS, ideal, in_words
-from simstudy.report.trends import Key
 
 Read = Callable[[pd.DataFrame], pd.DataFrame]
 
@@ -70,21 +70,42 @@ def _draw_fits(axes: Axes, samples: pd.DataFrame) -> None:
     scale = marks.scale_for([(truth, 0), (data[1], 0), (fit.clip(seen.low - reach, seen.high + reach), 0)], log=False)
     scale.apply(axes)
     marks.scale_for([(x, 0), (data[0], 0)], log=False).apply(axes, "x")
+    others = [other[order] for other in samples["prediction"].iloc[1:]] if has_x else []
+    is_curve = has_x and len(x) > _MOST_MARKERS
+    if is_curve:
+        x, truth, fit, half_width, *others = _rounded(x, [x, truth, fit, half_width, *others])
     marks.draw_line(axes, x, truth, gid="truth", **_TRUTH)
     if np.isnan(fit).all():
         marks.say_empty(axes, "the fit failed")
     if has_x:
         marks.draw_line(axes, *data, gid="data", **_DATA)
-        for other in samples["prediction"].iloc[1:]:
-            marks.draw_line(axes, x, other[order], **_OTHER_FIT)
+        for other in others:
+            marks.draw_line(axes, x, other, **_OTHER_FIT)
     else:
         axes.set_xlabel("true value (several inputs)", fontsize=style.FONT_SIZE, labelpad=2)
-    if has_x and len(x) > _MOST_MARKERS:
+    if is_curve:
         marks.draw_band(axes, x, (fit, half_width), scale, style.BLUE)
         marks.draw_line(axes, x, fit, gid="fit", **_FIT)
     else:
         look = _FIT | {"marker": "o", "markersize": 2.5, "linestyle": ""}
         marks.draw_estimates(axes, x, (fit, half_width), scale, gid="fit", **look)
+
+
+def _rounded(x: Array, curves: Sequence[Array]) -> list[Array]:
+    """Cubic pieces through the points, since a quadrature has too few nodes for straight lines to look like a curve."""
+    gaps = np.diff(x)
+    if len(x) > _MOST_POINTS // 4 or not (gaps > 0).all():
+        return list(curves)
+    t = np.arange(4) / 4
+
+    def rounded(y: Array) -> Array:
+        if not np.isfinite(y).all():
+            return np.append(np.repeat(y[:-1], len(t)), y[-1])
+        slopes, rises = np.gradient(y, x), np.diff(y)
+        bends = np.outer(gaps * slopes[:-1] - rises, 1 - t) - np.outer(gaps * slopes[1:] - rises, t)
+        return np.append(y[:-1, None] + np.outer(rises, t) + t * (1 - t) * bends, y[-1])
+
+    return [rounded(curve) for curve in curves]
 
 
 def along_x(summary: pd.DataFrame, read: Read, measure: str, beside: str = "", *, log: bool | None = None) -> Figure:

@@ -60,7 +60,7 @@ def _draw(results: Source, summary: pd.DataFrame, name: str | Sequence[str], **o
             "imse_parts": partial(trends.together, summary, parts, "IMSE and its parts"),
             "fits": partial(curves.fits, summary, partial(_samples, results)),
             "variance": partial(curves.along_x, summary, read, "var_estimated", "var_empirical"),
-            "mean_variance": partial(trends.together, summary, variances, "Variance averaged over the points"),
+            "mean_variance": partial(trends.together, summary, variances, "Mean variance"),
         }
     maker = _maker(summary, name, named)
     return _called(maker, ({"level": level} if "level" in inspect.signature(maker).parameters else {}) | options)
@@ -134,13 +134,14 @@ def _regression_plan(summary: pd.DataFrame) -> Plan:
         yield "variance", "The variance that the method reports, beside the variance that the predictions have.", {}
     if _is_skewed(summary, "var_estimated"):
         yield "mean_variance", "Where the mean is far above the median, a few wild fits own it.", {}
-    elif has_values(summary, "var_ratio"):
+    elif has_values(summary, "var_ratio") and len(summary) > 1:
         yield "var_ratio", "Below 1, the method understates the variance.", {}
     if has_values(summary, "coverage"):
+        along = {"x": "x"} if len(summary) == 1 else {}
         yield (
             "coverage",
-            "How often the 95% interval holds the truth, averaged over the points. Bias lowers it too.",
-            {},
+            "How often the 95% interval holds the truth. Bias lowers it, as too small a variance does.",
+            along,
         )
     if has_values(summary, "selected_size"):
         yield "selected_size", "The mean size of the model that the criterion chose.", {}

@@ -1,7 +1,7 @@
 """Estimates with their Monte Carlo intervals, on scales that survive zeros, infinities and gaps."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,12 +14,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, NullLocator
 
 from simstudy.numerics.arrays import Array
-from simstudy.report.style import FONT_SIZE, INK, MARKERS, MUTED, PALETTE, PlainTicks
+from simstudy.report.style import FONT_SIZE, INK, MARKERS, MUTED, PALETTE, PlainTicks, add_legend
 
 Z = 1.96
 BARS = "Bars are ±1.96 Monte Carlo standard errors."
 _OFF_SCALE = "off the scale"
-_WIDE = 30  # the ratio of largest to smallest from which a log scale reads better
+_WIDE = 12  # the ratio of largest to smallest from which a log scale reads better
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,47 @@ def _log_ticks(low: float, high: float) -> list[float]:
         if len(ticks) >= 3 or step > 1:
             break
     return ticks[:: -(-len(ticks) // 6) or 1]
+
+
+def set_levels(axes: Axes, levels: Array) -> None:
+    """An x axis for a factor's sorted levels: logarithmic if they spread more evenly so, with room for a 0."""
+    positive = levels[levels > 0]
+    is_geometric = levels[0] >= 0 and len(positive) > 1 and positive[-1] >= 10 * positive[0]
+    if is_geometric and len(positive) > 2:
+        is_geometric = _largest_gap(np.log(positive)) < _largest_gap(positive)
+    if is_geometric and levels[0] == 0:
+        axes.set_xscale("symlog", linthresh=positive[0], linscale=0.2 * np.ptp(np.log10(positive)))
+        axes.set_xlim(-0.4 * positive[0], positive[-1] * (positive[-1] / positive[0]) ** 0.08)
+        axes.set_xticks([0, *(_log_ticks(positive[0], positive[-1]) or positive[-1:])])
+        axes.xaxis.set(major_formatter=PlainTicks(), minor_locator=NullLocator())
+    else:
+        scale_for([(levels, 0)], log=bool(is_geometric)).apply(axes, "x")
+    spaced = axes.xaxis.get_transform().transform(levels)
+    if len(levels) <= 7 and np.diff(spaced).min(initial=np.inf) > np.ptp(spaced) / 10:
+        axes.set_xticks(levels)
+
+
+def _largest_gap(levels: Array) -> float:
+    return np.diff(levels).max() / np.ptp(levels)
+
+
+class Key:
+    """One legend for the figure if the colours go round, and otherwise one in each panel."""
+
+    def __init__(self, labels: Sequence[Sequence[str]]) -> None:
+        self.labels = list(dict.fromkeys(label for panel in labels for label in panel))
+        self.is_shared = len(self.labels) <= len(PALETTE) and ("" not in self.labels or len(self.labels) == 1)
+        self.shared: dict[str, Any] = {}
+
+    def index(self, label: str, position: int) -> int:
+        return self.labels.index(label) if self.is_shared else position
+
+    def add(self, axes: Axes, handles: Mapping[str, Any]) -> None:
+        handles = {label: handle for label, handle in handles.items() if label}
+        if self.is_shared:
+            self.shared |= handles
+        elif handles:
+            add_legend(axes, handles, 34, fontsize=FONT_SIZE - 2, loc="best", frameon=True, framealpha=0.7)
 
 
 def look(index: int) -> dict[str, Any]:

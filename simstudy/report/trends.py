@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 from simstudy.numerics.arrays import Array
 from simstudy.report import layout, marks, style
 from simstudy.report.layout import Factors, Panel
+from simstudy.report.marks import Key
 from simstudy.report.measures import PROPORTIONS, checked, has_values, ideal, in_words
 from simstudy.report.tables import plain
 
@@ -114,25 +115,6 @@ def together(
     return _finish(figure, arranged, title or ", ".join(map(in_words, measures)), "", legend, notes)
 
 
-class Key:
-    """One legend for the figure if the colours go round, and otherwise one in each panel."""
-
-    def __init__(self, labels: Sequence[Sequence[str]]) -> None:
-        self.labels = list(dict.fromkeys(label for panel in labels for label in panel))
-        self.is_shared = len(self.labels) <= len(style.PALETTE) and ("" not in self.labels or len(self.labels) == 1)
-        self.shared: dict[str, Any] = {}
-
-    def index(self, label: str, position: int) -> int:
-        return self.labels.index(label) if self.is_shared else position
-
-    def add(self, axes: Axes, handles: Mapping[str, Any]) -> None:
-        handles = {label: handle for label, handle in handles.items() if label}
-        if self.is_shared:
-            self.shared |= handles
-        elif handles:
-            style.add_legend(axes, handles, 34, fontsize=style.FONT_SIZE - 2, loc="best", frameon=True, framealpha=0.7)
-
-
 def _is_wide(pairs: Sequence[tuple[Array, Array]]) -> bool:
     return marks.scale_for(pairs).log
 
@@ -174,19 +156,9 @@ def _frame(axes: Axes, panel: Panel, scale: marks.Scale, measure: str) -> bool:
     if flipped:
         style.set_categories(axes, list(dict.fromkeys(_categories(panel.rows, panel.x))))
     else:
-        levels = np.unique(panel.rows[panel.x].to_numpy(float))
-        along = marks.scale_for([(levels, 0)], log=bool(0 < 16 * levels[0] <= levels[-1] and _is_geometric(levels)))
-        along.apply(axes, "x")
-        spaced = np.log(levels) if along.log else levels
-        if len(levels) <= 7 and np.diff(spaced).min(initial=np.inf) > np.ptp(spaced) / 10:
-            axes.set_xticks(levels)
+        marks.set_levels(axes, np.unique(panel.rows[panel.x].to_numpy(float)))
     axes.set_xlabel(style.literal(measure if flipped else panel.x, 36, 1), fontsize=style.FONT_SIZE, labelpad=2)
     return flipped
-
-
-def _is_geometric(levels: Array) -> bool:
-    """Whether levels are more evenly spaced on a log scale."""
-    return bool(np.diff(np.log(levels)).max() / np.ptp(np.log(levels)) < np.diff(levels).max() / np.ptp(levels))
 
 
 def _placed(
@@ -198,9 +170,13 @@ def _placed(
         order = list(dict.fromkeys(_categories(panel.rows, panel.x)))
         return rows, np.array([order.index(text) for text in _categories(rows, panel.x)]) + 0.6 * offset
     rows = rows.sort_values(panel.x, kind="stable")
-    places, (low, high) = rows[panel.x].to_numpy(float), axes.get_xlim()
-    shift = offset * dodge * min(0.04, 0.4 / layout.count(panel.rows, str(panel.x)))
-    return rows, places * (high / low) ** shift if axes.get_xscale() == "log" else places + (high - low) * shift
+    places, stretch = rows[panel.x].to_numpy(float), axes.xaxis.get_transform()
+    if not (offset and dodge):
+        return rows, places
+    shift = (
+        offset * min(0.04, 0.3 / layout.count(panel.rows, str(panel.x))) * np.ptp(stretch.transform(axes.get_xlim()))
+    )
+    return rows, stretch.inverted().transform(stretch.transform(places) + shift)
 
 
 def _finish(

@@ -4,6 +4,7 @@ Each figure first chooses its cells from the summary, and only then asks `read` 
 """
 
 from collections.abc import Callable, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from simstudy.errors import InputError
 from simstudy.numerics.arrays import Array
 from simstudy.report import layout, marks, style
 from simstudy.report.marks import Key
-from simstudy.report.measures import PROPORTIONS, ideal, in_words
+from simstudy.report.measures import PROPORTIONS, SQUARED, ideal, in_words
 
 Read = Callable[[pd.DataFrame], pd.DataFrame]
 
@@ -42,7 +43,7 @@ def fits(summary: pd.DataFrame, read: Read) -> Figure:
     for axes, cell in zip(all_axes, cells, strict=True):
         own = summary[summary["case"] == cell["case"].iloc[0]] if "case" in names else summary
         shown = [name for name in names if name == "case" or layout.count(own, name) > 1]
-        style.set_title(axes, layout.label(cell.iloc[0], shown), 32)
+        style.set_title(axes, layout.label(cell.iloc[0], shown))
         _draw_fits(axes, read(cell))
     looks = {"data": _DATA | {"markersize": 6}, "truth": _TRUTH, "fit": _FIT, "fits to other data": _OTHER_FIT}
     legend: dict[str, Any] = {name: Line2D([], [], **look) for name, look in looks.items()}
@@ -132,7 +133,7 @@ def along_x(summary: pd.DataFrame, read: Read, measure: str, beside: str = "", *
     figure, all_axes = style.new_figure(-(-len(panels) // columns), columns, count=len(panels))
     key = Key([list(panel) for panel in panels])
     for axes, title, panel in zip(all_axes, titles, panels, strict=True):
-        style.set_title(axes, title, 32)
+        style.set_title(axes, title)
         curves = {label: _points(read(cell), measure, beside) for label, cell in panel.items()}
         _draw_curves(axes, {label: each for label, each in curves.items() if len(each)}, key, [measure, beside], log)
     legend = dict(key.shared)
@@ -173,39 +174,38 @@ def _draw_curves(axes: Axes, curves: dict[str, pd.DataFrame], key: Key, names: S
     measure, beside = names
     points, reference = pd.concat(curves.values()), ideal(measure, 0.95)
     pairs = [marks.estimates(points, name) for name in names if name]
+    pairs = marks.steady(pairs) if measure in SQUARED else pairs
     scale = marks.scale_for(pairs, reference, False if measure in PROPORTIONS and log is None else log)
     scale.apply(axes)
     marks.scale_for([(points["place"].to_numpy(), 0)], log=False).apply(axes, "x")
     marks.draw_reference(axes, reference)
     if "x" not in points:
         axes.set_xlabel(f"points ranked by {beside or measure} (%)", fontsize=style.FONT_SIZE, labelpad=2)
+    # Where curves coincide the earlier ones are wider, so that all can be seen.
+    widening = min(1.3, 2 / len(curves)) * _coincide(list(curves.values()), measure)
     handles = {}
     for position, (label, curve) in enumerate(curves.items()):
-        x, pair, look = (
-            curve["place"].to_numpy(),
-            marks.estimates(curve, measure),
-            marks.look(key.index(label, position)),
-        )
-        marks.draw_band(axes, x, pair, scale, look["color"])
-        # Earlier lines are wider, so that curves which coincide can all be seen.
-        width = 1.1 + min(1.3, 2 / len(curves)) * (len(curves) - 1 - position) * _coincide(
-            list(curves.values()), measure
-        )
-        values = np.where(scale.clip(pair[0]) == pair[0], pair[0], np.nan)
-        dots = {"marker": "_", "markersize": 8} if len(x) < 3 else {}
-        marks.draw_line(axes, x, values, color=look["color"], linewidth=width, gid=measure, **dots)
-        few = _staggered(x, (position + 0.5) / len(curves))
-        marks.mark_off_scale(axes, x[few], pair[0][few], scale, look["color"])
+        x, look = curve["place"].to_numpy(), marks.look(key.index(label, position))
+        values, errors = marks.estimates(curve, measure)
+        inside = scale.inside(values)
+        marks.draw_band(axes, x, (inside, errors), scale, look["color"])
+        stroke = {"color": look["color"], "linewidth": 1.1 + widening * (len(curves) - 1 - position)}
+        marks.draw_line(axes, x, inside, gid=measure, marker="_" if len(x) < 3 else "", markersize=8, **stroke)
+        phase, beyond = (position + 0.5) / len(curves), np.flatnonzero(np.isnan(inside))
+        beyond = beyond[_staggered(x[beyond], phase)]
+        marks.mark_off_scale(axes, x[beyond], values[beyond], scale, look["color"])
         if beside:
-            dotted = look | {"linestyle": "", "markersize": 3.5, "zorder": 3, "gid": beside}
+            few, dotted = _staggered(x, phase), look | {"linestyle": "", "markersize": 3.5, "zorder": 3, "gid": beside}
             marks.draw_estimates(axes, x[few], marks.estimates(curve.iloc[few], beside), scale, **dotted)
         handles[label] = Line2D([], [], linewidth=1.1, markersize=3.5, **look if beside else {"color": look["color"]})
     key.add(axes, handles)
 
 
 def _coincide(curves: Sequence[pd.DataFrame], measure: str) -> bool:
-    typical = np.sort([curve[measure].median() for curve in curves])
-    return bool(np.isclose(typical[1:], typical[:-1], rtol=0.02, atol=0).any())
+    pairs = combinations((curve[measure].to_numpy() for curve in curves), 2)
+    return any(
+        len(one) == len(other) and np.isclose(one, other, rtol=1e-3, atol=0).mean() > 0.5 for one, other in pairs
+    )
 
 
 def _staggered(x: Array, phase: float) -> np.ndarray:

@@ -21,6 +21,7 @@ _ZIP_REPLICATES = 10_000
 _MOST_TRENDS = 6
 
 Maker = Callable[..., Figure]
+Plan = Iterator[tuple[str, str]]  # names and captions
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ def _draw(results: Source, summary: pd.DataFrame, name: str | Sequence[str], **o
             "imse_parts": partial(trends.together, summary, parts, "IMSE and its parts"),
             "fits": partial(curves.fits, summary, partial(_samples, results)),
             "variance": partial(curves.along_x, summary, read, "var_estimated", "var_empirical"),
+            "coverage_along_x": partial(curves.along_x, summary, read, "coverage", ""),
             "mean_variance": partial(trends.together, summary, variances, "Mean variance"),
         }
     maker = _maker(summary, name, named)
@@ -116,52 +118,45 @@ def standard_figures(results: Source) -> Iterator[Exhibit]:
     """One at a time, so that each can be let go once it is saved."""
     summary = pooled_summary(results)
     plan = _regression_plan(summary) if results.kind == "regression" else _study_plan(summary)
-    for name, caption, options in plan:
-        yield Exhibit(name, caption, _draw(results, summary, name, **options))
-
-
-Plan = Iterator[tuple[str, str, dict[str, Any]]]
+    for name, caption in plan:
+        yield Exhibit(name, caption, _draw(results, summary, name))
 
 
 def _regression_plan(summary: pd.DataFrame) -> Plan:
     if not has_values(summary, "imse"):
         return
     if any(len(panel.series) > 1 for panel in layout.arrange(summary)[0]):
-        yield "imse", "Integrated mean squared error: points are simulated, and lines are the theory.", {}
-    yield "imse_parts", "IMSE is the squared bias plus the variance of the predictions.", {}
-    yield "fits", "One simulated data set per cell, its fit, and the band that the variance method gives it.", {}
+        yield "imse", "The squared distance from the fit to the truth, averaged over x and the replicates."
+    yield "imse_parts", "IMSE is the squared bias plus the variance of the predictions."
+    yield "fits", "One simulated data set per cell, its fit, and the band that the variance method gives it."
     if (summary["var_empirical"] > 0).any():
-        yield "variance", "The variance that the method reports, beside the variance that the predictions have.", {}
+        yield "variance", "The variance that the method reports, beside the variance that the predictions have."
     if _is_skewed(summary, "var_estimated"):
-        yield "mean_variance", "Where the mean is far above the median, a few wild fits own it.", {}
-    elif has_values(summary, "var_ratio") and len(summary) > 1:
-        yield "var_ratio", "Below 1, the method understates the variance.", {}
-    if has_values(summary, "coverage"):
-        along = {"x": "x"} if len(summary) == 1 else {}
-        yield (
-            "coverage",
-            "How often the 95% interval holds the truth. Bias lowers it, as too small a variance does.",
-            along,
-        )
+        yield "mean_variance", "Where the mean is far above the median, a few wild fits own it."
+    if has_values(summary, "var_ratio") and len(summary) > 1:
+        yield "var_ratio", "Below 1, the method understates the variance."
+    if has_values(summary, "coverage") and len(summary) > 1:
+        yield "coverage", "How often the 95% interval holds the truth. Bias lowers it, as too small a variance does."
+    if has_values(summary, "coverage") and (len(summary) == 1 or layout.count(summary, "method") > 1):
+        yield "coverage_along_x", "An average over the points can hide intervals too wide here and too narrow there."
     if has_values(summary, "selected_size"):
-        yield "selected_size", "The mean size of the model that the criterion chose.", {}
+        yield "selected_size", "The mean size of the model that the criterion chose."
 
 
 def _study_plan(summary: pd.DataFrame) -> Plan:
     measures = overview.main_measures(summary)
     if not measures:
         return
-    yield "lollipop", "The main measures side by side.", {}
+    yield "lollipop", "The main measures side by side."
     varying = [name for name in layout.telling(summary, layout.factors(summary)) if name not in ("method", "target")]
     has_trend = any(layout.is_number(summary, name) for name in varying)
     for measure in measures[:_MOST_TRENDS] if has_trend else measures[4:_MOST_TRENDS]:
         if measure not in ("lollipop", "nested_loop", "zip"):
-            yield measure, "", {}
+            yield measure, ""
     if len(varying) > 1:
-        yield "nested_loop", "Every combination of the factors in turn; the grey lines say which.", {}
+        yield "nested_loop", "Every combination of the factors in turn; the grey lines say which."
     if "coverage" in measures and has_values(summary, "becover"):
         yield (
             "zip",
             "Intervals ranked by how nearly they miss. Misses on one side mean bias; on both, too small an SE.",
-            {},
         )

@@ -109,7 +109,8 @@ def thin(table: pd.DataFrame, names: Sequence[str], most: int) -> pd.DataFrame:
         return table[np.isin(codes(table, names), spread(total, most))]
     wanted = {name: min(number, most) for name, number in levels.items() if number > 1}
     while math.prod(wanted.values()) > most:  # the last two run down and across the page, so they give way last
-        spare = [name for name in list(wanted)[:-2] if wanted[name] > 1 and name != "case"] or list(wanted)
+        spare = [name for name in wanted if wanted[name] > 1 and name != "case"]
+        spare = [name for name in spare if name not in list(wanted)[-2:]] or spare
         wanted[max(spare, key=wanted.__getitem__)] -= 1
     chosen = [np.isin(codes(table, [name]), spread(levels[name], wanted[name])) for name in wanted]
     return table[np.all(chosen, axis=0)]

@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, NullLocator
 
 from simstudy.numerics.arrays import Array
-from simstudy.report.style import FONT_SIZE, INK, MARKERS, MUTED, PALETTE, PlainTicks, add_legend
+from simstudy.report.style import FONT_SIZE, INK, MARKERS, MUTED, PALETTE, PlainTicks, add_legend, characters_across
 
 Z = 1.96
 BARS = "Bars are ±1.96 Monte Carlo standard errors."
@@ -31,6 +31,10 @@ class Scale:
     def clip(self, values: Array) -> Array:
         return np.clip(values, self.low, self.high)
 
+    def inside(self, values: Array) -> Array:
+        """The values, with NaN for those beyond the scale."""
+        return np.where(self.clip(values) == values, values, np.nan)
+
     def apply(self, axes: Axes, direction: str = "y") -> None:
         if self.log:
             axes.set(**{f"{direction}scale": "log"})
@@ -46,6 +50,16 @@ def estimates(table: pd.DataFrame, measure: str) -> tuple[Array, Array]:
     values = table[measure].to_numpy(float)
     errors = table[f"{measure}_mcse"].to_numpy(float) if f"{measure}_mcse" in table else np.zeros(len(values))
     return values, np.where(np.isfinite(errors), Z * errors, 0)
+
+
+def steady(pairs: Sequence[tuple[Array, Array]]) -> list[tuple[Array, Array]]:
+    """Squared errors and variances, less those that are both huge and mostly noise.
+
+    One wild fit can make such a mean 1e20, and a scale that held it would flatten all the rest.
+    """
+    is_sure = [(errors < 0.5 * values) & np.isfinite(values) for values, errors in pairs]
+    top = max(values[sure].max(initial=0) for (values, _), sure in zip(pairs, is_sure, strict=True)) or np.inf
+    return [(values[values <= 5 * top], errors[values <= 5 * top]) for values, errors in pairs]
 
 
 def scale_for(pairs: Sequence[tuple[Array, Any]], reference: float | None = None, log: bool | None = None) -> Scale:
@@ -98,7 +112,9 @@ def set_levels(axes: Axes, levels: Array) -> None:
     else:
         scale_for([(levels, 0)], log=bool(is_geometric)).apply(axes, "x")
     spaced = axes.xaxis.get_transform().transform(levels)
-    if len(levels) <= 7 and np.diff(spaced).min(initial=np.inf) > np.ptp(spaced) / 10:
+    lengths = np.array([len(text) for text in PlainTicks().format_ticks(list(levels))])
+    needed = (lengths[1:] + lengths[:-1]) / 2 + 0.3
+    if len(levels) <= 8 and (0.88 * characters_across(axes) * np.diff(spaced) >= needed * np.ptp(spaced)).all():
         axes.set_xticks(levels)
 
 
@@ -107,11 +123,11 @@ def _largest_gap(levels: Array) -> float:
 
 
 class Key:
-    """One legend for the figure if the colours go round, and otherwise one in each panel."""
+    """One legend for the figure if a panel has all the series, and otherwise one above each panel."""
 
     def __init__(self, labels: Sequence[Sequence[str]]) -> None:
-        self.labels = list(dict.fromkeys(label for panel in labels for label in panel))
-        self.is_shared = len(self.labels) <= len(PALETTE) and ("" not in self.labels or len(self.labels) == 1)
+        self.labels = max(map(list, labels), key=len)
+        self.is_shared = all(label in self.labels for panel in labels for label in panel)
         self.shared: dict[str, Any] = {}
 
     def index(self, label: str, position: int) -> int:
@@ -122,7 +138,11 @@ class Key:
         if self.is_shared:
             self.shared |= handles
         elif handles:
-            add_legend(axes, handles, 34, fontsize=FONT_SIZE - 2, loc="best", frameon=True, framealpha=0.7)
+            room = int(1.25 * characters_across(axes))
+            columns = max(1, min(len(handles), (room + 3) // (max(map(len, handles)) + 5)))
+            place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0.2, "labelspacing": 0.35}
+            add_legend(axes, handles, room, fontsize=FONT_SIZE - 1.5, ncols=columns, handlelength=1.2, **place)
+            axes.title.set_text((axes.get_title() or " ") + "\n " * -(-len(handles) // columns))
 
 
 def look(index: int) -> dict[str, Any]:
@@ -147,7 +167,7 @@ def draw_estimates(
 ) -> Line2D:
     """Points with bars. A value beyond the scale becomes a triangle at its edge."""
     values, errors = pair
-    inside = np.where(scale.clip(values) == values, values, np.nan)
+    inside = scale.inside(values)
     bars = scale.clip(inside - errors), scale.clip(inside + errors)
     draw_segments(axes, places, *bars, flipped, color=style["color"], linewidth=0.9, gid="bars")
     mark_off_scale(axes, places, values, scale, style["color"], flipped)
@@ -180,4 +200,6 @@ def say_empty(axes: Axes, text: str = "not defined") -> None:
 def footnote(figure: Figure, *sentences: str) -> str:
     """The sentences that are not empty, and what the triangles mean if there are any."""
     marked = any(line.get_gid() == _OFF_SCALE for axes in figure.axes for line in axes.lines)
-    return " ".join(filter(None, [*sentences, "Triangles are off the scale, as 0 and infinity can be." * marked]))
+    return " ".join(
+        filter(None, [*sentences, "Triangles are off the scale: 0, infinite, or huge and mostly noise." * marked])
+    )

@@ -29,6 +29,7 @@ _WORDS = {
     "becover": "Bias-eliminated coverage",
     "power": "Rejection rate",
 }
+SQUARED = ("imse", "mse", "var_empirical", "var_estimated", "var_ratio")  # a wild fit can own these
 PROPORTIONS = ("coverage", "becover", "power", "non_estimable")
 
 

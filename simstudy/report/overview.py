@@ -54,7 +54,7 @@ def lollipop(summary: pd.DataFrame, *, measure: Factors = None, colour: Factors 
         root = reference or 0.0
         scale = marks.scale_for([(values, errors)], root, log=False)
         scale.apply(axes, "x")
-        style.set_title(axes, in_words(name), 26)
+        style.set_title(axes, in_words(name))
         style.set_categories(axes, labels, labelled=axes is all_axes[0])
         marks.draw_reference(axes, reference, flipped=True)
         for code in range(methods):
@@ -101,7 +101,7 @@ def nested_loop(
     for axes, panel in zip(all_axes, panels, strict=False):
         scale = marks.scale_for([marks.estimates(panel, measure)], reference, False if measure in PROPORTIONS else None)
         scale.apply(axes)
-        style.set_title(axes, layout.label(panel.iloc[0], targets), 80)
+        style.set_title(axes, layout.label(panel.iloc[0], targets))
         axes.set_ylabel(style.literal(in_words(measure), 30, 1), fontsize=style.FONT_SIZE)
         marks.draw_reference(axes, reference)
         for own in layout.split(panel, coloured):

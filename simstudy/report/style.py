@@ -62,15 +62,15 @@ class PlainTicks(Formatter):
         return [text(value).replace("-", "−") for value in values]
 
 
-def panel_size(columns: int) -> tuple[float, float]:
-    return {1: (5.2, 3.0), 2: (3.1, 2.3), 3: (2.3, 1.75)}.get(columns, (1.9, 1.5))
+def panel_size(rows: int, columns: int) -> tuple[float, float]:
+    return {1: 5.2, 2: 3.1, 3: 2.3}.get(columns, 1.9), {1: 3.0, 2: 2.3, 3: 1.9}.get(max(rows, columns), 1.5)
 
 
 def new_figure(
     rows: int = 1, columns: int = 1, panel: tuple[float, float] | None = None, count: int | None = None
 ) -> tuple[Figure, list[Axes]]:
     """A figure and its first `count` axes, row by row. `panel` is the width and height of each, in inches."""
-    width, height = panel or panel_size(columns)
+    width, height = panel or panel_size(rows, columns)
     figure = Chart(figsize=(columns * width, rows * height), facecolor="white", layout="none")
     grid = figure.add_gridspec(rows, columns)
     panels = [figure.add_subplot(grid[index]) for index in range(count or rows * columns)]
@@ -85,9 +85,16 @@ def new_figure(
     return figure, panels
 
 
-def set_title(axes: Axes, text: object, width: int = 36) -> None:
+def characters_across(axes: Axes) -> float:
+    """How much text fits the width of a panel, before `finish` adds the margins."""
+    columns = axes.get_gridspec().ncols  # type: ignore[union-attr]
+    return axes.figure.bbox.width / axes.figure.dpi / columns / _CHARACTER
+
+
+def set_title(axes: Axes, text: object, width: int | None = None) -> None:
     # A given `y` spares matplotlib measuring every tick to place the title.
-    axes.set_title(literal(text, width), fontsize=FONT_SIZE, color=INK, y=1, pad=4)
+    folded = literal(text, width or int(characters_across(axes)) + 5)
+    axes.set_title(folded, fontsize=FONT_SIZE, color=INK, y=1, pad=5)
 
 
 def set_categories(axes: Axes, labels: Sequence[str], labelled: bool = True) -> None:
@@ -112,7 +119,7 @@ def finish(
     tick_room = [0.14 + _CHARACTER * _longest(_tick_labels(axes.yaxis)) for axes in panels]
     across = max([0.16, *(room + 0.06 for index, room in enumerate(tick_room) if index % columns)])
     left = 0.08 + 0.2 * bool(y or panels[0].get_ylabel()) + max(tick_room[::columns])
-    above = 0.08 + _LINE * max(len(axes.get_title().splitlines()) for axes in panels)
+    above = 0.1 + _LINE * max(len(axes.get_title().splitlines()) for axes in panels)
     below = 0.1 + _LINE * max(_height(_tick_labels(axes.xaxis)) + bool(axes.get_xlabel()) * 1.2 for axes in panels)
     width = max(_LEAST_WIDTH, left + inner_width + (columns - 1) * across + 0.25)
 

@@ -13,7 +13,7 @@ from simstudy.numerics.arrays import Array
 from simstudy.report import layout, marks, style
 from simstudy.report.layout import Factors, Panel
 from simstudy.report.marks import Key
-from simstudy.report.measures import PROPORTIONS, checked, has_values, ideal, in_words
+from simstudy.report.measures import PROPORTIONS, SQUARED, checked, has_values, ideal, in_words
 from simstudy.report.tables import plain
 
 _THEORY = {"color": style.INK, "linewidth": 0.9, "zorder": 1.5}
@@ -51,15 +51,22 @@ def against(
         whole = Key([list(panel.series) for panel in layout.arrange(summary, x, colour, panels)[0]])
         key = whole if whole.is_shared and set(key.labels) <= set(whole.labels) else key
     for axes, panel in zip(all_axes, arranged, strict=True):
-        rows = drawn if is_share else panel.rows
+        rows = drawn if is_share or not {"case", "target"} & set(summary) else panel.rows
         pairs = [marks.estimates(rows, name) for name in [measure, *["imse_theory"] * with_theory]]
+        pairs = marks.steady(pairs) if measure in SQUARED else pairs
         scale = marks.scale_for(pairs, reference, False if is_share and log is None else log)
         flipped, handles = _frame(axes, panel, scale, in_words(measure)), {}
         marks.draw_reference(axes, reference, flipped)
         for position, (label, rows) in enumerate(panel.series.items()):
             rows, places = _placed(rows, panel, axes, position, len(panel.series), dodge=not with_theory)
             look = marks.look(key.index(label, position))
-            joined = {"linestyle": "" if flipped or with_theory else "-"}
+            joined = {
+                "linestyle": ""
+                if flipped or (with_theory and has_values(rows, "imse_theory"))
+                else ":"
+                if with_theory
+                else "-"
+            }
             pair = marks.estimates(rows, measure)
             handles[label] = marks.draw_estimates(axes, places, pair, scale, flipped, gid=measure, **look | joined)
             if with_theory:
@@ -94,6 +101,7 @@ def together(
         pairs = {name: _cleared(panel.rows, name) for name in measures}
         # A part far below the whole would squash the rest; it is marked as off the scale.
         ranged = [pair for name, pair in pairs.items() if name != "bias2" or "imse" not in pairs]
+        ranged = marks.steady(ranged) if set(measures) <= set(_PARTS) else ranged
         scale = marks.scale_for(ranged, 0.0 if "bias2" in pairs else None, _is_wide(ranged) if log is None else log)
         flipped = _frame(axes, panel, scale, "")
         for position, name in enumerate(measures):
@@ -126,9 +134,8 @@ def _cleared(rows: pd.DataFrame, measure: str) -> tuple[Array, Array]:
 
 
 def _draw_theory(axes: Axes, places: Array, rows: pd.DataFrame, scale: marks.Scale, flipped: bool, **look: Any) -> Any:
-    values = rows["imse_theory"].to_numpy(float)
+    values = scale.inside(rows["imse_theory"].to_numpy(float))
     apart = {"linestyle": "", "marker": "|" if flipped else "_", "markersize": 14} if flipped or len(rows) == 1 else {}
-    values = np.where(scale.clip(values) == values, values, np.nan)
     return marks.draw_line(axes, places, values, flipped, gid="imse_theory", **_THEORY | apart | look)
 
 
@@ -142,16 +149,17 @@ def _categories(rows: pd.DataFrame, x: str | None) -> list[str]:
 
 
 def _figure(arranged: Sequence[Panel], columns: int) -> tuple[Figure, list[Axes]]:
-    width, height = style.panel_size(columns)
+    down = -(-len(arranged) // columns)
+    width, height = style.panel_size(down, columns)
     lines = [layout.count(panel.rows, panel.x) if panel.x else 1 for panel in arranged if _is_flipped(panel)]
     height = max(0.3 * max(lines, default=0) + 0.5, 0 if len(lines) == len(arranged) else height)
-    return style.new_figure(-(-len(arranged) // columns), columns, (width, height), len(arranged))
+    return style.new_figure(down, columns, (width, height), len(arranged))
 
 
 def _frame(axes: Axes, panel: Panel, scale: marks.Scale, measure: str) -> bool:
     """Set a panel's title and both its scales. Returns whether the measure runs across."""
     flipped = _is_flipped(panel)
-    style.set_title(axes, panel.title, 32)
+    style.set_title(axes, panel.title)
     scale.apply(axes, "x" if flipped else "y")
     if flipped:
         style.set_categories(axes, list(dict.fromkeys(_categories(panel.rows, panel.x))))

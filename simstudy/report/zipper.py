@@ -58,7 +58,7 @@ def zip_plot(
     across = layout.column_count(panels, names)
     figure, all_axes = style.new_figure(-(-len(panels) // across), across, count=len(panels))
     for axes, rows in zip(all_axes, panels, strict=True):
-        style.set_title(axes, layout.label(rows.iloc[0], names), 32)
+        style.set_title(axes, layout.label(rows.iloc[0], names))
         own = {role: values[rows.index] for role, values in columns.items()}
         _draw_zip(axes, {role: values for role, values in own.items() if not np.isnan(values).all()}, level, zoom)
     legend = {

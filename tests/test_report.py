@@ -221,6 +221,12 @@ def test_infinite_values_are_marked_and_missing_ones_left_out():
     assert says(axes.figure, "not defined in 1 of 4 rows")
 
 
+def test_a_huge_mean_sets_the_scale_only_if_it_is_sure():
+    table = pd.DataFrame({"n": [1, 2, 3], "reps": 5, "mse": [1, 2, 1e20]})
+    tops = [ss.plot(table.assign(mse_mcse=[0.1, 0.1, mcse]), "mse").axes[0].get_ylim()[1] for mcse in (1e20, 1e18)]
+    assert tops[0] < 3 and tops[1] > 1e20
+
+
 def test_lollipop_and_nested_loop_match_the_summary(own):
     expected = own.summary().query("method != 'mean'")
     (axes,) = own.plot("lollipop", measure="coverage").axes
@@ -237,6 +243,16 @@ def test_the_zip_has_the_summarys_coverage_with_misses_on_top(own):
         assert len(covers) + len(misses) == row.nsim
         assert len(covers) / row.nsim == pytest.approx(row.coverage)
         assert covers.max() < misses.min()
+
+
+@pytest.mark.parametrize("grid", [None, {"df": [1]}, {"df": [1, 2]}])
+def test_the_zip_needs_no_factor_and_takes_none_for_degrees_of_freedom(grid):
+    def analyse(data, df=0):
+        return {"estimate": data, "se": 0.5, "estimand": 0}
+
+    results = ss.run(ss.Study(lambda rng: rng.normal(), analyse, grid), reps=50, n_jobs=1)
+    misses = lines(results.plot("zip").axes[0], "misses")[0].get_ydata()[::3]
+    assert 1 - len(misses) / 50 == pytest.approx(results.summary()["coverage"][0])
 
 
 def test_estimates_made_elsewhere_are_plotted():

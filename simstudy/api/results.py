@@ -236,7 +236,7 @@ def _matching(entries: Sequence[Entry], rows: pd.DataFrame) -> list[Entry]:
     names = [name for name in entries[0].labels if name in rows]
     wanted = {tuple(None if pd.isna(each) else each for each in row) for row in rows[names].to_numpy(object)}
     chosen = [entry for entry in entries if tuple(map(entry.labels.get, names)) in wanted]
-    if not (names and chosen):
+    if not chosen:
         raise InputError("No cell matches the table given as `where`; pass rows of this study's `summary()`.")
     return chosen
 

@@ -25,10 +25,17 @@ Read = Callable[[pd.DataFrame], pd.DataFrame]
 _ANALYSIS = ("case", "model", "model_size", "method")  # with their options, the factors that leave the data alone
 _NEED_NOISE = ("var_estimated", "var_empirical", "var_ratio", "coverage")
 _MOST_CURVES, _MOST_POINTS, _MOST_MARKERS = 6, 600, 12
-_DATA = {"color": "#a6a6a6", "marker": ".", "markersize": 2.5, "markeredgewidth": 0, "linestyle": "", "zorder": 0.5}
-_TRUTH = {"color": style.INK, "linewidth": 1, "linestyle": (0, (3, 2)), "zorder": 3}
-_FIT = {"color": style.BLUE, "linewidth": 1.4, "zorder": 2.5}
-_OTHER_FIT = {"color": style.ORANGE, "linewidth": 0.6}
+_DATA: style.Look = {
+    "color": "#a6a6a6",
+    "marker": ".",
+    "markersize": 2.5,
+    "markeredgewidth": 0,
+    "linestyle": "",
+    "zorder": 0.5,
+}
+_TRUTH: style.Look = {"color": style.INK, "linewidth": 1, "linestyle": (0, (3, 2)), "zorder": 3}
+_FIT: style.Look = {"color": style.BLUE, "linewidth": 1.4, "zorder": 2.5}
+_OTHER_FIT: style.Look = {"color": style.ORANGE, "linewidth": 0.6}
 
 
 def fits(summary: pd.DataFrame, read: Read) -> Figure:
@@ -88,7 +95,7 @@ def _draw_fits(axes: Axes, samples: pd.DataFrame) -> None:
         marks.draw_band(axes, x, (fit, half_width), scale, style.BLUE)
         marks.draw_line(axes, x, fit, gid="fit", **_FIT)
     else:
-        look = _FIT | {"marker": "o", "markersize": 2.5, "linestyle": ""}
+        look: style.Look = _FIT | {"marker": "o", "markersize": 2.5, "linestyle": ""}
         marks.draw_estimates(axes, x, (fit, half_width), scale, gid="fit", **look)
 
 
@@ -195,7 +202,8 @@ def _draw_curves(axes: Axes, curves: dict[str, pd.DataFrame], key: Key, names: S
         beyond = beyond[_staggered(x[beyond], phase)]
         marks.mark_off_scale(axes, x[beyond], values[beyond], scale, look["color"])
         if beside:
-            few, dotted = _staggered(x, phase), look | {"linestyle": "", "markersize": 3.5, "zorder": 3, "gid": beside}
+            few = _staggered(x, phase)
+            dotted: style.Look = look | {"linestyle": "", "markersize": 3.5, "zorder": 3, "gid": beside}
             marks.draw_estimates(axes, x[few], marks.estimates(curve.iloc[few], beside), scale, **dotted)
         handles[label] = Line2D([], [], linewidth=1.1, markersize=3.5, **look if beside else {"color": look["color"]})
     key.add(axes, handles)

@@ -15,7 +15,7 @@ from simstudy.errors import InputError, unknown
 from simstudy.report import curves, layout, overview, trends
 from simstudy.report.measures import checked, has_values, measure_names
 from simstudy.report.source import Source, pooled_summary
-from simstudy.report.zipper import zip_plot
+from simstudy.report.zipper import zip_panels, zip_plot
 
 _ZIP_REPLICATES = 10_000
 _MOST_TRENDS = 6
@@ -98,15 +98,20 @@ def _zip(results: Source, summary: pd.DataFrame, *, level: float, zoom: float = 
     chosen = layout.thin(layout.ordered(defined, names), names, layout.MOST_PANELS)
     seeds = len({cell["factors"]["seed"] for manifest in results.store.manifests for cell in manifest["cells"]})
     first = -(-_ZIP_REPLICATES // seeds)
-    table = results.replicates(chosen, first=first)
-    table = table[table["failure"].isna()] if "failure" in table else table
-    if names:
-        table = chosen[names].astype(object).merge(table.astype(dict.fromkeys(names, object)), on=names)
-    table = table[[*names, *(role for role in ROLES if role in table and role not in names)]]
-    cut = f"From the first {first * seeds:,} replicates. " * bool(chosen["reps"].max() > first * seeds)
-    return zip_plot(
-        table, by=names, level=level, zoom=zoom, note=cut + layout.shown_note(len(chosen), len(defined), "rows")
-    )
+    rows = layout.split(chosen, names)
+    samples = {layout.label(row.iloc[0], names): _intervals(results, row, first) for row in rows}
+    cut = f"From the first {first * seeds:,} replicates." * bool(chosen["reps"].max() > first * seeds)
+    notes = cut, layout.shown_note(len(chosen), len(defined), "rows")
+    return zip_panels(samples, layout.column_count(rows, names), level, zoom, notes)
+
+
+def _intervals(results: Source, row: pd.DataFrame, first: int) -> pd.DataFrame:
+    """The early replicates behind one row of the summary, without the factors: one may be called `df`."""
+    table = results.replicates(row, first=first).loc[:, "replicate":]
+    labels = {name: row[name].item() for name in layout.factors(row) if name in table and name not in ROLES}
+    for name, value in (labels | {"failure": None} if "failure" in table else labels).items():
+        table = table[table[name].isna() if pd.isna(value) else table[name] == value]
+    return table[[role for role in ROLES if role in table]]
 
 
 def _is_skewed(summary: pd.DataFrame, measure: str) -> bool:

@@ -195,5 +195,5 @@ def _beside(rows: pd.DataFrame, names: Sequence[str], along: str | None, given: 
 
 def _coloured(rows: pd.DataFrame, names: Sequence[str]) -> list[str]:
     fitting = [name for name in names if count(rows, name) <= len(PALETTE) and name != "target"]
-    rivals = [name for name in ("method", "case", "model") if name in fitting]
+    rivals: list[str] = [name for name in ("method", "case", "model") if name in fitting]
     return rivals[:1] or sorted(fitting, key=lambda name: (name == "sigma", count(rows, name)))[-1:]

@@ -14,7 +14,17 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, NullLocator
 
 from simstudy.numerics.arrays import Array
-from simstudy.report.style import FONT_SIZE, INK, MARKERS, MUTED, PALETTE, PlainTicks, add_legend, characters_across
+from simstudy.report.style import (
+    FONT_SIZE,
+    INK,
+    MARKERS,
+    MUTED,
+    PALETTE,
+    Look,
+    PlainTicks,
+    add_legend,
+    characters_across,
+)
 
 Z = 1.96
 BARS = "Bars are ±1.96 Monte Carlo standard errors."
@@ -145,13 +155,14 @@ class Key:
             axes.title.set_text((axes.get_title() or " ") + "\n " * -(-len(handles) // columns))
 
 
-def look(index: int) -> dict[str, Any]:
+def look(index: int) -> Look:
     """Colour and marker both change, so that series can be told apart in grey too."""
     return {"color": PALETTE[index % len(PALETTE)], "marker": MARKERS[index % len(MARKERS)]}
 
 
 def draw_line(axes: Axes, places: Any, values: Any, flipped: bool = False, **style: Any) -> Line2D:
-    line = Line2D(*((values, places) if flipped else (places, values)), **{"linewidth": 1.1, "markersize": 4} | style)
+    usual: Look = {"linewidth": 1.1, "markersize": 4}
+    line = Line2D(*((values, places) if flipped else (places, values)), **usual | style)
     axes.add_artist(line)  # the limits are set already, and `plot` would work them out again
     return line
 

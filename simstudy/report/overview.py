@@ -108,7 +108,7 @@ def nested_loop(
             tint = marks.look(own["_method"].iloc[0])["color"]
             values, errors = marks.estimates(own.set_index("_step").reindex(range(len(conditions))), measure)
             marks.draw_band(axes, edges, (np.repeat(values, 2), np.repeat(errors, 2)), scale, tint)
-            marks.mark_off_scale(axes, np.arange(len(values)) + 0.5, values, scale, tint)
+            marks.mark_off_scale(axes, edges[::2] + 0.5, values, scale, tint)
             line = marks.draw_line(axes, edges, np.repeat(scale.clip(values), 2), color=tint, gid=measure)
             legend[layout.label(own.iloc[0], coloured)] = line
     _draw_loops(all_axes[-1], conditions, loops, edges)

@@ -1,13 +1,13 @@
 """What figures and the page need of a study's results."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import pandas as pd
 
 from simstudy.engine.store import Store
 
-Where = str | pd.DataFrame | None  # a condition on the factors, or rows of a summary
+Where: TypeAlias = str | pd.DataFrame | None  # a condition on the factors, or rows of a summary
 
 
 class Source(Protocol):

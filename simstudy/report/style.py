@@ -23,6 +23,8 @@ BLUE, VERMILION, GREEN, PINK, ORANGE = PALETTE[:5]
 INK, MUTED, FAINT = "#1a1a1a", "#666666", "#e6e6e6"
 MARKERS = ("o", "s", "D", "P", "X", "p", "*", "h")  # triangles are kept for values off the scale
 
+Look = dict[str, Any]  # an artist's properties
+
 FONT_SIZE = 8.5
 _CHARACTER, _LINE = 0.069, 0.15  # inches taken by text of that size
 _LEAST_WIDTH = 6.0
@@ -71,7 +73,7 @@ def new_figure(
 ) -> tuple[Figure, list[Axes]]:
     """A figure and its first `count` axes, row by row. `panel` is the width and height of each, in inches."""
     width, height = panel or panel_size(rows, columns)
-    figure = Chart(figsize=(columns * width, rows * height), facecolor="white", layout="none")
+    figure = Chart(figsize=(columns * width, rows * height), facecolor="white", layout="none")  # type: ignore[arg-type]
     grid = figure.add_gridspec(rows, columns)
     panels = [figure.add_subplot(grid[index]) for index in range(count or rows * columns)]
     for axes in panels:
@@ -94,13 +96,13 @@ def characters_across(axes: Axes) -> float:
 def set_title(axes: Axes, text: object, width: int | None = None) -> None:
     # A given `y` spares matplotlib measuring every tick to place the title.
     folded = literal(text, width or int(characters_across(axes)) + 5)
-    axes.set_title(folded, fontsize=FONT_SIZE, color=INK, y=1, pad=5)
+    axes.set_title(folded, fontsize=FONT_SIZE, color=INK, y=1, pad=6)
 
 
 def set_categories(axes: Axes, labels: Sequence[str], labelled: bool = True) -> None:
     """Rows at 0, 1, 2, ... from the top down, with faint lines between them."""
     texts = [literal(label, 32, 2) for label in labels]
-    axes.set_yticks(*((range(len(texts)), texts) if labelled else ([],)))
+    axes.set_yticks(range(len(texts) * labelled), texts * labelled)
     axes.set_ylim(len(texts) - 0.5, -0.5)
     across = axes.get_yaxis_transform()
     axes.hlines(np.arange(len(texts) - 1) + 0.5, 0, 1, transform=across, color=FAINT, linewidth=0.6, zorder=0)
@@ -114,12 +116,16 @@ def finish(
     Room is reckoned from the length of the text: matplotlib's layout engines cost more than the drawing does.
     """
     panels = figure.axes
+    for axes in panels:
+        ticks = _tick_labels(axes.xaxis)
+        if len(ticks) * (_longest(ticks) + 0.5) > characters_across(axes) and len(ticks) > 3:
+            _drop_alternate_ticks(axes.xaxis)
     rows, columns = panels[0].get_gridspec().get_geometry()  # type: ignore[union-attr]
     inner_width, inner_height = figure.get_size_inches()
     tick_room = [0.14 + _CHARACTER * _longest(_tick_labels(axes.yaxis)) for axes in panels]
     across = max([0.16, *(room + 0.06 for index, room in enumerate(tick_room) if index % columns)])
     left = 0.08 + 0.2 * bool(y or panels[0].get_ylabel()) + max(tick_room[::columns])
-    above = 0.1 + _LINE * max(len(axes.get_title().splitlines()) for axes in panels)
+    above = 0.12 + _LINE * max(len(axes.get_title().splitlines()) for axes in panels)
     below = 0.1 + _LINE * max(_height(_tick_labels(axes.xaxis)) + bool(axes.get_xlabel()) * 1.2 for axes in panels)
     width = max(_LEAST_WIDTH, left + inner_width + (columns - 1) * across + 0.25)
 
@@ -155,11 +161,17 @@ def finish(
 
 def add_legend(owner: Figure | Axes, handles: Mapping[str, Any], width: int, **options: Any) -> None:
     """A legend of {label: artist}, with labels cut to `width` characters."""
-    tight = {"frameon": False, "borderpad": 0.2, "columnspacing": 1.2, "handletextpad": 0.5, "edgecolor": "none"}
+    tight: Look = {"frameon": False, "borderpad": 0.2, "columnspacing": 1.2, "handletextpad": 0.5, "edgecolor": "none"}
     # The labels go in afterwards, since matplotlib may hide one that starts with an underscore.
     box = owner.legend(list(handles.values()), ["label"] * len(handles), **tight | options)
     for text, label in zip(box.get_texts(), handles, strict=True):
         text.set_text(literal(label, width, 1))
+
+
+def _drop_alternate_ticks(axis: Axis) -> None:
+    if isinstance(axis.get_major_locator(), MaxNLocator):  # others were placed with their labels in mind
+        low, high = np.sort(axis.get_view_interval())
+        axis.set_ticks([tick for tick in axis.get_majorticklocs() if low <= tick <= high][::2])
 
 
 def _legend_width(labels: list[str], columns: int) -> float:

@@ -16,8 +16,8 @@ from simstudy.report.marks import Key
 from simstudy.report.measures import PROPORTIONS, SQUARED, checked, has_values, ideal, in_words
 from simstudy.report.tables import plain
 
-_THEORY = {"color": style.INK, "linewidth": 0.9, "zorder": 1.5}
-_PARTS: dict[str, dict[str, Any]] = {
+_THEORY: style.Look = {"color": style.INK, "linewidth": 0.9, "zorder": 1.5}
+_PARTS: dict[str, style.Look] = {
     "imse": {"color": style.BLUE, "marker": "o", "markersize": 5, "linestyle": "", "zorder": 2.5},
     "bias2": {"color": style.VERMILION, "marker": "s", "markersize": 7, "fillstyle": "none", "linestyle": ":"},
     "var_empirical": {"color": style.GREEN, "marker": "D", "markersize": 6, "fillstyle": "none", "linestyle": ":"},

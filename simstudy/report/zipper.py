@@ -1,5 +1,7 @@
 """The zip plot of Morris, White and Crowther (2019): intervals stacked by how nearly they miss."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -30,14 +32,11 @@ def zip_plot(
     by: Factors = None,
     level: float = 0.95,
     zoom: float = 1.0,
-    note: str = "",
 ) -> Figure:
     """`table` has a row per estimate, and the arguments name its columns, as in `ss.performance`.
 
     `zoom=0.2` shows only the fifth of the intervals that come nearest to missing, or miss.
     """
-    if not (isinstance(zoom, int | float) and 0 < zoom <= 1):
-        raise InputError(f"`zoom` must be a share above 0 and at most 1, not {zoom!r}.")
     sources = {"estimate": estimate, "se": se, "estimand": estimand, "lower": lower, "upper": upper, "df": df}
     given = [source for role, source in sources.items() if isinstance(source, str) and source != role]
     layout.named(given, table.columns, "column")
@@ -45,7 +44,7 @@ def zip_plot(
     columns = {
         role: table[source].to_numpy(float, na_value=np.nan) if isinstance(source, str) else np.full(len(table), source)
         for role, source in sources.items()
-        if not isinstance(source, str) or source in table
+        if not isinstance(source, str) or (source in table and source not in names)
     }
     if (
         table.empty
@@ -54,20 +53,29 @@ def zip_plot(
     ):
         raise InputError("A zip plot needs `estimand`, and either `estimate` and `se` or `lower` and `upper`.")
     labels = layout.ordered(table[names].reset_index(drop=True), names)
-    panels = layout.split(layout.thin(labels, names, layout.MOST_PANELS), names)
-    across = layout.column_count(panels, names)
-    figure, all_axes = style.new_figure(-(-len(panels) // across), across, count=len(panels))
-    for axes, rows in zip(all_axes, panels, strict=True):
-        style.set_title(axes, layout.label(rows.iloc[0], names))
-        own = {role: values[rows.index] for role, values in columns.items()}
-        _draw_zip(axes, {role: values for role, values in own.items() if not np.isnan(values).all()}, level, zoom)
+    groups = layout.split(layout.thin(labels, names, layout.MOST_PANELS), names)
+    samples = {layout.label(rows.iloc[0], names): pd.DataFrame(columns).take(rows.index) for rows in groups}
+    note = layout.shown_note(len(groups), layout.count(labels, *names), "groups")
+    return zip_panels(samples, layout.column_count(groups, names), level, zoom, [note])
+
+
+def zip_panels(
+    samples: Mapping[str, pd.DataFrame], across: int, level: float, zoom: float, notes: Sequence[str]
+) -> Figure:
+    """A panel for each titled table, whose columns are named by their roles."""
+    if not (isinstance(zoom, int | float) and 0 < zoom <= 1):
+        raise InputError(f"`zoom` must be a share above 0 and at most 1, not {zoom!r}.")
+    figure, all_axes = style.new_figure(-(-len(samples) // across), across, count=len(samples))
+    for axes, (title, table) in zip(all_axes, samples.items(), strict=True):
+        style.set_title(axes, title)
+        _draw_zip(axes, {role: table[role].to_numpy(float) for role in table if table[role].notna().any()}, level, zoom)
     legend = {
         "covers": Line2D([], [], color=_COVERS, linewidth=3),
         "misses": Line2D([], [], color=_MISSES, linewidth=3),
         f"nominal {100 * level:g}%": Line2D([], [], color=style.INK, linewidth=0.7, linestyle=(0, (4, 3))),
         "coverage ±1.96 MCSE": Patch(color=style.INK, alpha=0.2, linewidth=0),
     }
-    note = marks.footnote(figure, note, layout.shown_note(len(panels), layout.count(labels, *names), "groups"))
+    note = marks.footnote(figure, *notes)
     return style.finish(figure, "Zip plot", "interval less the true value", "rank by |z| (%)", legend, note)
 
 

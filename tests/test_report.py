@@ -237,6 +237,13 @@ def test_lollipop_and_nested_loop_match_the_summary(own):
     assert list(np.sign(np.diff(lines(loops, "n")[0].get_ydata()[::2]))) == [1, -1, 1]
 
 
+def test_a_factor_that_some_rows_lack_is_not_taken_for_the_method():
+    table = pd.DataFrame({"k": [1, 2, np.nan], "reps": 5, "bias": 0.1})
+    (axes,) = ss.plot(table, "lollipop").axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["k=1", "k=2", "k=none"]
+    assert len(lines(axes, "bias")) == 1
+
+
 def test_the_zip_has_the_summarys_coverage_with_misses_on_top(own):
     for axes, row in zip(own.plot("zip").axes, own.summary().itertuples(), strict=True):
         covers, misses = (lines(axes, name)[0].get_ydata()[::3] for name in ("covers", "misses"))

@@ -154,7 +154,7 @@ def _study_plan(summary: pd.DataFrame) -> Plan:
         return
     yield "lollipop", "The main measures side by side."
     varying = [name for name in layout.telling(summary, layout.factors(summary)) if name not in ("method", "target")]
-    has_trend = any(layout.is_number(summary, name) for name in varying)
+    has_trend = any(layout.is_number(panel.rows, panel.x) for panel in layout.arrange(summary)[0])
     for measure in measures[:_MOST_TRENDS] if has_trend else measures[4:_MOST_TRENDS]:
         if measure not in ("lollipop", "nested_loop", "zip"):
             yield measure, ""

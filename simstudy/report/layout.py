@@ -84,8 +84,10 @@ def telling(table: pd.DataFrame, names: Iterable[str], given: Sequence[str] = ()
 
 
 def label(row: Mapping[str, Any] | pd.Series, names: Iterable[str]) -> str:
+    """A factor that the row lacks is mentioned only if there is nothing else to say."""
     texts = {name: plain(row[name], 6) for name in names}
-    return ", ".join(text if name in _SELF_EXPLAINING else f"{name}={text}" for name, text in texts.items() if text)
+    words = [text if name in _SELF_EXPLAINING else f"{name}={text}" for name, text in texts.items() if text]
+    return ", ".join(words or (f"{name}=none" for name in texts))
 
 
 def spread(total: int, wanted: int) -> np.ndarray:

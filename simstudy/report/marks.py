@@ -121,10 +121,15 @@ def set_levels(axes: Axes, levels: Array) -> None:
         axes.xaxis.set(major_formatter=PlainTicks(), minor_locator=NullLocator())
     else:
         scale_for([(levels, 0)], log=bool(is_geometric)).apply(axes, "x")
-    spaced = axes.xaxis.get_transform().transform(levels)
-    lengths = np.array([len(text) for text in PlainTicks().format_ticks(list(levels))])
-    needed = (lengths[1:] + lengths[:-1]) / 2 + 0.3
-    if len(levels) <= 8 and (0.88 * characters_across(axes) * np.diff(spaced) >= needed * np.ptp(spaced)).all():
+    if 1 < len(levels) <= 8:
+        spaced = axes.xaxis.get_transform().transform(levels)
+        places = 0.88 * characters_across(axes) * spaced / np.ptp(spaced)
+        lengths, kept = [len(text) for text in PlainTicks().format_ticks(list(levels))], [len(levels) - 1]
+        for index in reversed(range(len(levels) - 1)):  # a tick at each level whose label has room
+            if places[kept[-1]] - places[index] >= (lengths[kept[-1]] + lengths[index]) / 2 + 0.8:
+                kept.append(index)
+        axes.set_xticks(levels[kept[::-1]])
+    elif len(levels) == 1:
         axes.set_xticks(levels)
 
 
@@ -210,7 +215,7 @@ def say_empty(axes: Axes, text: str = "not defined") -> None:
 
 def footnote(figure: Figure, *sentences: str) -> str:
     """The sentences that are not empty, and what the triangles mean if there are any."""
-    marked = any(line.get_gid() == _OFF_SCALE for axes in figure.axes for line in axes.lines)
-    return " ".join(
-        filter(None, [*sentences, "Triangles are off the scale: 0, infinite, or huge and mostly noise." * marked])
-    )
+    marked = {line.get_marker() for axes in figure.axes for line in axes.lines if line.get_gid() == _OFF_SCALE}
+    low = "Triangles at the low edge are 0, or too small for the scale." * bool(marked & {"v", "<"})
+    high = "Triangles at the high edge are infinite, or huge and mostly noise." * bool(marked & {"^", ">"})
+    return " ".join(filter(None, [*sentences, low, high]))

@@ -31,7 +31,7 @@ def _methods(summary: pd.DataFrame, colour: Factors) -> list[str]:
     names = layout.factors(summary)
     if colour is not None:
         return layout.named(colour, names)
-    last = [name for name in names[-1:] if not layout.is_number(summary, name) and name not in ("case", "target")]
+    last = [name for name in names[-1:] if summary[name].dtype.kind not in "iuf" and name not in ("case", "target")]
     return layout.telling(summary, ["method"] if "method" in names else last)
 
 

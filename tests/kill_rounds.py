@@ -50,6 +50,5 @@ def kill_rounds(rounds, folder, reps_per_round=10_000):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         counts, total = kill_rounds(int(sys.argv[1]) if sys.argv[1:] else 50, Path(scratch), reps_per_round=2500)
-    print(
-        f"Identical to the clean run after {len(counts)} kills; {sum(each < total for each in counts)} hit it unfinished."
-    )
+    unfinished = sum(each < total for each in counts)
+    print(f"Identical to the clean run after {len(counts)} kills, of which {unfinished} hit it unfinished.")

@@ -125,6 +125,7 @@ def test_global_generators_are_reproducible_and_left_alone(rarely):
     [
         ((generate, median, {"n": [3], "rho": [1]}), {}, "takes `rho`"),
         ((generate, median), {}, "needs `n`"),
+        ((lambda rng, power: power, median, {"power": [2]}), {}, "rename it"),
         ((generate, median, {"n": []}), {}, "no levels"),
         ((generate, median, {"n": [3]}), {"vectorised": True}, "must take `size`"),
         ((generate, {"a": median}, {"n": [3]}), {"reference": "b"}, "reference method"),

@@ -5,6 +5,7 @@ from typing import Any
 
 from simstudy.analysis.cells import catalogue
 from simstudy.analysis.claims import Claim
+from simstudy.analysis.performance import STUDY_COLUMNS
 from simstudy.analysis.verdicts import Evidence, spell_out, used_names
 from simstudy.api.reading import column_names
 from simstudy.engine.blocks import Prepared, run_block
@@ -20,6 +21,9 @@ def check_targets(
 ) -> None:
     if until is not None and not (isinstance(until, Mapping) and until):
         raise InputError(f"`until` must map measures to MCSEs, as in {{coverage: 0.002}}, not {until!r}.")
+    for name in manifests[-1]["cells"][0]["factors"]:
+        if name in (*STUDY_COLUMNS, "estimate", "failure", "warning") and manifests[-1]["kind"] != "regression":
+            raise InputError(f"The factor `{name}` has the name of a column of the results; rename it.")
     if not (claims or until):
         return
     kind, entries = manifests[-1]["kind"], catalogue(manifests, pooled=True)

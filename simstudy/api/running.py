@@ -137,7 +137,7 @@ def execute(invocation: Invocation, progress: bool = True) -> Results:
         return describe_labels(factors[key], list(factors.values()))
 
     with open_pool(invocation.resources, jobs, plan.modules) as pool, _writing(manifest, folder) as writer:
-        runner = Runner(writer, pool, label, invocation.resources.timeout, progress)
+        runner = Runner(writer, pool, label, progress)
         if manifest["until"]:
             _run_until(runner, plan, manifest)
         else:

@@ -15,11 +15,13 @@ from threadpoolctl import threadpool_limits
 
 from simstudy.engine.blocks import Done, Prepared, run_block
 from simstudy.engine.cells import Job
-from simstudy.engine.remote import Parcel, pack, run_parcel, start_worker, this_process
+from simstudy.engine.remote import Death, Parcel, pack, run_parcel, start_worker, this_process
 from simstudy.engine.schedule import Block
 from simstudy.errors import InputError, one_of
 
 BACKENDS = ("auto", "threads", "processes", "dask")
+
+Outcomes = Iterator[tuple[Block, Done | Death]]
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Pool:
 
     workers: int
     block_seconds: float  # long enough to hide the cost of sending a block
-    run: Callable[[Sequence[Block]], Iterator[tuple[Block, Done]]]
+    run: Callable[[Sequence[Block]], Outcomes]
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,12 @@ class Resources:
 def open_pool(resources: Resources, jobs: Sequence[Job], modules: set[str]) -> AbstractContextManager[Pool]:
     """One pool for a whole run. `modules` are the user's own, which travel with the blocks."""
     run_id, sender = uuid.uuid4().hex, this_process()
-    packed = lru_cache(maxsize=64)(lambda block_jobs: pack(block_jobs.jobs, modules))
+    by_key = {job.key: job for job in jobs}
+    packed = lru_cache(maxsize=64)(lambda *keys: pack([by_key[key] for key in keys], modules))
 
     def parcel(block: Block) -> Parcel:
-        return Parcel(run_id, sender, packed(_SameKeys(block.jobs)), block.start, block.stop, resources.timeout)
+        contents = packed(*(job.key for job in block.jobs))
+        return Parcel(run_id, sender, contents, block.start, block.stop, resources.timeout, block.strikes > 0)
 
     backend = resources.backend
     if backend == "dask" or not isinstance(backend, str) or (backend == "auto" and _active_client()):
@@ -77,24 +81,11 @@ def open_pool(resources: Resources, jobs: Sequence[Job], modules: set[str]) -> A
     return _thread_pool(resources.workers)
 
 
-@dataclass(frozen=True, eq=False)
-class _SameKeys:
-    jobs: tuple[Job, ...]
-
-    def __hash__(self) -> int:
-        return hash(tuple(job.key for job in self.jobs))
-
-    def __eq__(self, other: Any) -> bool:
-        return [job.key for job in self.jobs] == [job.key for job in other.jobs]
-
-
-def _numbered(index: int, function: Callable[..., Done], *arguments: Any) -> tuple[int, Done]:
+def _numbered(index: int, function: Callable[..., Any], *arguments: Any) -> tuple[int, Any]:
     return index, function(*arguments)
 
 
-def _each_finished(
-    parallel: Parallel, blocks: Sequence[Block], call: Callable[[Block], tuple[Any, ...]]
-) -> Iterator[tuple[Block, Done]]:
+def _each_finished(parallel: Parallel, blocks: Sequence[Block], call: Callable[[Block], tuple[Any, ...]]) -> Outcomes:
     results = parallel(delayed(_numbered)(index, *call(block)) for index, block in enumerate(blocks))
     try:
         for index, done in results:
@@ -112,7 +103,7 @@ def _thread_pool(workers: int) -> Iterator[Pool]:
         Parallel(workers, backend="threading", return_as="generator_unordered", batch_size=1) as parallel,
     ):
 
-        def run(blocks: Sequence[Block]) -> Iterator[tuple[Block, Done]]:
+        def run(blocks: Sequence[Block]) -> Outcomes:
             return _each_finished(
                 parallel, blocks, lambda block: (run_block, block.jobs, block.start, block.stop, cache)
             )
@@ -124,7 +115,7 @@ def _thread_pool(workers: int) -> Iterator[Pool]:
 def _process_pool(resources: Resources, parcel: Callable[[Block], Parcel]) -> Iterator[Pool]:
     workers = resources.workers
 
-    def run(blocks: Sequence[Block]) -> Iterator[tuple[Block, Done]]:
+    def run(blocks: Sequence[Block]) -> Outcomes:
         # joblib keeps its worker processes from call to call, and replaces them after a death. Asked for
         # one worker it would use this process, which cannot be stopped: so ask for two, and feed one.
         for wave in [blocks] if workers > 1 else [[block] for block in blocks]:
@@ -171,7 +162,7 @@ def _dask_pool(resources: Resources, parcel: Callable[[Block], Parcel]) -> Itera
     with _dask_client(resources) as client:
         from distributed import KilledWorker, as_completed
 
-        def run(blocks: Sequence[Block]) -> Iterator[tuple[Block, Done]]:
+        def run(blocks: Sequence[Block]) -> Outcomes:
             pending = {client.submit(run_parcel, parcel(block), pure=False): block for block in blocks}
             try:
                 for future in as_completed(list(pending), loop=client.loop):

@@ -5,7 +5,9 @@ import os
 import pickle
 import signal
 import socket
+import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +23,8 @@ from simstudy.engine.blocks import Done, Prepared, run_block
 from simstudy.engine.cells import Job
 from simstudy.errors import InputError
 
+_EXCHANGED = ("request", "answer", "timeout")
+
 
 @dataclass(frozen=True)
 class Parcel:
@@ -32,6 +36,15 @@ class Parcel:
     start: int
     stop: int
     timeout: float | None
+    guarded: bool  # it may kill its process, so it gets one of its own
+
+
+@dataclass(frozen=True)
+class Death:
+    """How a guarded block's process ended, in words."""
+
+    reason: str
+    timed_out: bool = False
 
 
 def this_process() -> tuple[str, int]:
@@ -66,13 +79,47 @@ def _unpack(run: str, jobs: bytes) -> list[Job]:
     return pickle.loads(jobs)
 
 
-def run_parcel(parcel: Parcel) -> Done:
+def run_parcel(parcel: Parcel) -> Done | Death:
+    return _run_guarded(parcel) if parcel.guarded else _run_here(parcel, Path(os.devnull))
+
+
+def _run_here(parcel: Parcel, timeout_log: Path) -> Done:
     jobs = _unpack(parcel.run, parcel.jobs)
     at_home = parcel.sender == this_process()
     if not at_home and jobs[0].recipe.needs.seconds is not None:
         threadpool_limits(1)  # never restored: a worker's other threads may be in mid-block
-    limit = partial(_exit_after, None if at_home else parcel.timeout)
+    limit = partial(_exit_after, None if at_home else parcel.timeout, timeout_log)
     return run_block(jobs, parcel.start, parcel.stop, _cache_for(parcel.run), limit)
+
+
+def _run_guarded(parcel: Parcel) -> Done | Death:
+    """In a child process, so that the worker survives to say what happened."""
+    script = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as remote; remote.serve(sys.argv[1])"
+    with tempfile.TemporaryDirectory() as folder:
+        request, answer, timeout_log = (Path(folder, name) for name in _EXCHANGED)
+        request.write_bytes(pickle.dumps(parcel))
+        status = subprocess.run([sys.executable, "-c", script, folder, *sys.path], check=False).returncode
+        if answer.is_file():
+            outcome = pickle.loads(answer.read_bytes())
+            if isinstance(outcome, Exception):
+                raise outcome
+            return outcome
+        if timeout_log.is_file() and timeout_log.stat().st_size:
+            return Death(f"took longer than the time limit of {parcel.timeout:g} s", timed_out=True)
+    return Death(f"killed its worker ({signal.strsignal(-status) if status < 0 else f'exit status {status}'})")
+
+
+def serve(folder: str) -> None:
+    """The child's side of `_run_guarded`."""
+    request, answer, timeout_log = (Path(folder, name) for name in _EXCHANGED)
+    start_worker(os.getppid())
+    outcome: Done | Exception
+    try:
+        outcome = _run_here(pickle.loads(request.read_bytes()), timeout_log)
+    except Exception as error:
+        outcome = error
+    request.write_bytes(cloudpickle.dumps(outcome))
+    request.replace(answer)
 
 
 # faulthandler has one timer per process.
@@ -80,13 +127,13 @@ _timer_lock = threading.Lock()
 
 
 @contextmanager
-def _exit_after(seconds: float | None) -> Iterator[None]:
+def _exit_after(seconds: float | None, log: Path) -> Iterator[None]:
     """End this process if the block runs too long. Unlike a signal, this also stops compiled code."""
     if seconds is None:
         yield
         return
-    with _timer_lock, Path(os.devnull).open("w") as nowhere:
-        faulthandler.dump_traceback_later(seconds, exit=True, file=nowhere)
+    with _timer_lock, log.open("w") as file:
+        faulthandler.dump_traceback_later(seconds, exit=True, file=file)
         try:
             yield
         finally:
@@ -94,7 +141,7 @@ def _exit_after(seconds: float | None) -> Iterator[None]:
 
 
 def start_worker(parent: int) -> None:
-    """Leave Ctrl-C to the parent, do not outlive it, and die quietly: the parent reports what happened."""
+    """Leave Ctrl-C to the parent, and do not outlive it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,12 +13,14 @@ from simstudy.engine.backends import Pool
 from simstudy.engine.blocks import Done
 from simstudy.engine.cells import Job, Output
 from simstudy.engine.progress import Report, progress
+from simstudy.engine.remote import Death
 from simstudy.engine.schedule import TRIAL_REPLICATES, Block, Lane, Range, gaps, make_lanes, next_wave
 from simstudy.engine.writer import Writer
 
 log = logging.getLogger("simstudy")
 
 _MOST_ANNOUNCEMENTS = 10
+_MOST_STRIKES = 4
 
 
 @dataclass
@@ -28,7 +30,6 @@ class Runner:
     writer: Writer
     pool: Pool
     label: Callable[[str], str]  # a cell's key to its name in words
-    timeout: float | None = None
     show_progress: bool = True
     stopped: dict[str, str] = field(default_factory=dict)  # cells given up on, with a traceback
     _proven: set[str] = field(default_factory=set)
@@ -79,35 +80,37 @@ class Runner:
         return sum(lane.left * (lane.seconds or usual) for lane in lanes) / self.pool.workers
 
     def _run_wave(self, blocks: list[Block], report: Report, seconds_left: float | None) -> None:
-        began, unfinished = time.monotonic(), dict.fromkeys(blocks)
-        with closing(self.pool.run(blocks)) as results:  # type: ignore[type-var]
-            for block, done in results:
-                del unfinished[block]
-                self._accept(block, done)
-                report(self._done, seconds_left and max(seconds_left - (time.monotonic() - began), 0))
-        for block in unfinished:
-            self._isolate(block)
-
-    def _isolate(self, block: Block, second_try: bool = False) -> None:
-        """Rerun, alone, a block that was under way when a worker died; narrow it down if it dies again."""
+        """Run blocks until each is done. After a worker's death, those that were under way run guarded."""
         began = time.monotonic()
-        for _, done in list(self.pool.run([block])):
-            return self._accept(block, done)
-        timed_out = self.timeout is not None and time.monotonic() - began >= self.timeout
+        while blocks:
+            unfinished, again = dict.fromkeys(blocks), []
+            with closing(self.pool.run(blocks)) as outcomes:  # type: ignore[type-var]
+                for block, outcome in outcomes:
+                    del unfinished[block]
+                    if isinstance(outcome, Death):
+                        again += self._narrow(block, outcome)
+                    else:
+                        self._accept(block, outcome)
+                    report(self._done, seconds_left and max(seconds_left - (time.monotonic() - began), 0))
+            lost, reach = list(unfinished), 2 * self.pool.workers
+            for block in lost[:reach]:
+                is_hopeless = block.strikes > _MOST_STRIKES  # not even a guard saves its worker
+                again += self._narrow(block, Death("killed its worker")) if is_hopeless else [_struck(block)]
+            blocks = again + lost[reach:]
+
+    def _narrow(self, block: Block, death: Death) -> list[Block]:
+        """What to run after a block has died: its halves; or nothing, once the guilty replicate is found."""
         if halves := block.halves():
-            for half in halves:
-                self._isolate(half)
-        elif not (second_try or timed_out):  # someone else may have killed that worker
-            self._isolate(block, second_try=True)
-        else:
-            reason = f"took longer than the time limit of {self.timeout:g} s" if timed_out else "killed its worker"
-            replicates = np.arange(block.start, block.stop)
-            failures = np.full(len(replicates), f"the replicate {reason}", object)
-            self._keep(block.jobs[0], block, Output({"replicate": replicates, "failure": failures}))
-        return None
+            return halves
+        if block.strikes < 2 and not death.timed_out:  # someone else may have killed that process
+            return [_struck(block)]
+        replicates = np.arange(block.start, block.stop)
+        failures = np.full(len(replicates), f"the replicate {death.reason}", object)
+        self._keep(block.jobs[0], block, Output({"replicate": replicates, "failure": failures}))
+        return []
 
     def _accept(self, block: Block, done: Done) -> None:
-        if block.jobs == block.lane.jobs:
+        if not block.strikes:
             block.lane.record(block.stop - block.start, done.seconds, done.setup_seconds)
         for job, output in zip(block.jobs, done.outputs, strict=True):
             self._keep(job, block, output)
@@ -130,3 +133,7 @@ class Runner:
             if message is not None and message not in self._announced:
                 self._announced.add(message)
                 log.warning("%s in replicate %d of %s: %s", kind.capitalize(), replicate, self.label(job.key), message)
+
+
+def _struck(block: Block) -> Block:
+    return replace(block, strikes=block.strikes + 1)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from simstudy.engine.cells import Job, Needs
 
@@ -81,18 +81,19 @@ class Block:
     jobs: tuple[Job, ...]
     start: int
     stop: int
+    strikes: int = 0  # how often a process has died while it was under way
 
     def halves(self) -> list["Block"]:
         """Two smaller blocks, or none if this is one job's single replicate or indivisible batch."""
         if len(self.jobs) > 1:
             middle = len(self.jobs) // 2
-            return [Block(self.lane, jobs, self.start, self.stop) for jobs in (self.jobs[:middle], self.jobs[middle:])]
+            return [replace(self, jobs=jobs, strikes=1) for jobs in (self.jobs[:middle], self.jobs[middle:])]
         unit = 1 if self.lane.needs.divisible else self.lane.needs.batch
         first, last = self.start // unit, (self.stop - 1) // unit
         if first == last:
             return []
         middle = (first + last + 1) // 2 * unit
-        return [Block(self.lane, self.jobs, *ends) for ends in ((self.start, middle), (middle, self.stop))]
+        return [replace(self, stop=middle, strikes=1), replace(self, start=middle, strikes=1)]
 
 
 def make_lanes(jobs: Iterable[Job], missing: Mapping[str, list[Range]]) -> list[Lane]:

@@ -25,7 +25,7 @@ def progress(total: int, shown: bool) -> Iterator[Report]:
 
         columns = SpinnerColumn(), BarColumn(), MofNCompleteColumn(), "replicates", "{task.description}"
         with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-            task = bar.add_task("", total=total)
+            task = bar.add_task("preparing; a first run also compiles", total=total)
             yield lambda done, seconds: bar.update(task, completed=done, description=_left(seconds))
     else:
         last, pause = time.monotonic(), _SECONDS_BETWEEN_LINES

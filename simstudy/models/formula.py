@@ -61,13 +61,13 @@ class Formula(NonlinearModel):
         return tuple(self.start or found)
 
     def parameter_count(self, inputs: int) -> int:
-        self._limits(inputs)
+        self.limits(inputs)
         return len(self.parameters(inputs))
 
     def seconds_per_fit(self, n: int, inputs: int, redrawn: bool) -> float | None:
         return 2e-6 + 3e-9 * n * len(list(walk(parse(self.expr))))
 
-    def _limits(self, inputs: int) -> tuple[Array, Array]:
+    def limits(self, inputs: int) -> tuple[Array, Array]:
         limits = dict.fromkeys(self.parameters(inputs), (-math.inf, math.inf))
         for name, pair in (self.bounds or {}).items():
             try:
@@ -89,7 +89,7 @@ class Formula(NonlinearModel):
     def compiled(self, inputs: int) -> Compiled:
         parameters = self.parameters(inputs)
         kernel, _ = compile_formula(parse(self.expr), parameters)
-        return Compiled(kernel, len(parameters), bounds=self._limits(inputs))
+        return Compiled(kernel, len(parameters), bounds=self.limits(inputs))
 
     def features(self, x: Array) -> Array:
         _, expressions = compile_formula(parse(self.expr), self.parameters(x.shape[-1]))

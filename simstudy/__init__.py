@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from simstudy.api.replay import replay
     from simstudy.api.results import Results, load
     from simstudy.api.running import run
+    from simstudy.audit.fitting import fit
     from simstudy.engine.study import Study
     from simstudy.regression.study import regression_study
     from simstudy.report.tables import export
@@ -24,6 +25,7 @@ _HOMES = {
     "Results": "api.results",
     "Study": "engine.study",
     "export": "report.tables",
+    "fit": "audit.fitting",
     "load": "api.results",
     "performance": "analysis.performance",
     "regression_study": "regression.study",
@@ -39,6 +41,7 @@ __all__ = [
     "Study",
     "__version__",
     "export",
+    "fit",
     "load",
     "performance",
     "regression_study",

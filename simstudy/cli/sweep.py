@@ -3,8 +3,6 @@
 import argparse
 import shlex
 import sys
-import time
-import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +12,7 @@ from omegaconf import OmegaConf
 from simstudy.api.results import load
 from simstudy.api.running import Invocation, execute, prepare
 from simstudy.cli import terminal
+from simstudy.cli.arguments import new_run_folder
 from simstudy.cli.building import Built, build
 from simstudy.cli.composer import Composer
 from simstudy.cli.sweeper import (
@@ -43,7 +42,7 @@ def sweep(options: argparse.Namespace) -> int:
         print(OmegaConf.to_yaml(parts.get(options.cfg) or parts["hydra"] | parts["job"]), end="")
         return 0
     built = build(jobs, composer)
-    out = Path(str(built.run.get("out") or f"outputs/{time.strftime('%Y-%m-%d_%H-%M-%S')}_{uuid.uuid4().hex[:6]}"))
+    out = Path(str(built.run.get("out") or new_run_folder()))
     command = shlex.join(["simstudy", *options.typed, *([] if built.run.get("out") else [f"out={out}"])])
     invocation = invoke(built, out, origin(command, composer, options.overrides, jobs[0]))
     if _flag(built, "dry_run", False):

@@ -22,12 +22,9 @@ def search_start(model: NonlinearModel, target: Target, given: Array | None = No
         own = model.descend(target, given, 2000, 1e-22)
         if own.rss[0] <= 1e-24 * (target.y**2 @ target.weights):
             return own.theta[0]
-    # Sorted, so that the result does not depend on the order of the rows.
-    order = np.lexsort((target.y, *target.x.T))
-    rows = order[np.linspace(0, len(order) - 1, min(len(order), _MOST_ROWS)).round().astype(int)]
-    sample = replace(target, x=target.x[rows], y=target.y[rows], weights=target.weights[rows])
-    count = int(np.clip(_WORK / (len(rows) * p**2), 100, 1000))
-    wide = model.descend(sample, _guesses(sample, count, p), 40, 1e-6)
+    sample = thinned(target)
+    count = int(np.clip(_WORK / (len(sample.y) * p**2), 100, 1000))
+    wide = model.descend(sample, guesses(sample, count, p), 40, 1e-6)
     narrow = model.descend(sample, wide.theta[:12], 1000, 1e-10)
     best = model.descend(target, narrow.theta[:1], 2000, 1e-22)
     if given is not None and np.isfinite(own.rss[0]) and not best.rss[0] < 0.999 * own.rss[0]:
@@ -35,7 +32,14 @@ def search_start(model: NonlinearModel, target: Target, given: Array | None = No
     return best.theta[0]
 
 
-def _guesses(target: Target, count: int, p: int) -> Array:
+def thinned(target: Target) -> Target:
+    """A few hundred rows, spread evenly. They are sorted, so that the order of the data does not matter."""
+    order = np.lexsort((target.y, *target.x.T))
+    rows = order[np.linspace(0, len(order) - 1, min(len(order), _MOST_ROWS)).round().astype(int)]
+    return replace(target, x=target.x[rows], y=target.y[rows], weights=target.weights[rows])
+
+
+def guesses(target: Target, count: int, p: int) -> Array:
     """Starts (count, p) of the sizes that parameters tend to have: 1, y, x, 1/x and y/x."""
     rng = np.random.default_rng(0)
     x = target.x[rng.integers(len(target.x), size=(count, p)), rng.integers(target.x.shape[1], size=(count, p))]
@@ -43,6 +47,6 @@ def _guesses(target: Target, count: int, p: int) -> Array:
     y = rng.choice(target.y, size=(count, p))
     sizes = np.choose(rng.integers(6, size=(count, p)), [1.0, 1.0, y, x, 1 / x, y / x])
     signs = np.where(rng.random((count, p)) < rng.choice([0, 0.4], size=(count, 1)), -1, 1)
-    guesses = signs * sizes * np.exp(rng.normal(size=(count, p)) * rng.choice([0.1, 1], size=(count, p)))
-    guesses[0] = 1.0
-    return guesses
+    starts = signs * sizes * np.exp(rng.normal(size=(count, p)) * rng.choice([0.1, 1], size=(count, p)))
+    starts[0] = 1.0
+    return starts

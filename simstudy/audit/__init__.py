@@ -1,0 +1,1 @@
+"""A user's own data: read it, fit a model, and check the error bars by simulation."""

@@ -1,0 +1,194 @@
+"""Reading CSV, TSV, Excel and Parquet files as people save them."""
+
+import csv
+import io
+import os
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from statistics import mode
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from simstudy.audit.table import Table, as_frame, loosely
+from simstudy.errors import InputError, one_of, unknown
+
+_HEAD = 200  # rows in which the delimiter and the header are looked for
+_DELIMITERS = "\t;|,"  # a comma comes last, because the others leave it free to be a decimal mark
+# Statistical detection cannot tell single-byte encodings apart by a header's one or two accents.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.IGNORECASE)
+
+Rows = Sequence[Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """What a file may leave open."""
+
+    sheet: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal is not None:
+            one_of("decimal", self.decimal, [".", ","])
+
+
+def load_table(data: Any, wanted: Collection[str], options: FileOptions, name: str = "data") -> Table:
+    """A table from a path or from memory. The `wanted` names tell a header from a title, and sheets apart."""
+    if not isinstance(data, str | os.PathLike):
+        return Table(as_frame(data, name), options.decimal)
+    path, wanted = Path(data), {loosely(each) for each in wanted}
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path} ({error.strerror}); name a CSV, TSV, Excel or Parquet file.") from None
+    if content.startswith(b"PAR1"):
+        return Table(_parquet(content, path), options.decimal)
+    if content.startswith(_WORKBOOKS):
+        rows, delimiter = _sheet(content, path, wanted, options.sheet), None
+        top = _header_row(rows, wanted, path)
+        header, body = rows[top], pd.DataFrame(rows[top + 1 :], dtype=object)
+    else:
+        header, body, top, delimiter = _delimited(_decoded(content, path, options.encoding), path, wanted)
+    body.index += top + 2
+    frame, notes = _without_furniture(body, [str(cell).strip() for cell in header], path)
+    return Table(frame, options.decimal, delimiter == ";", notes)
+
+
+def _parquet(content: bytes, path: Path) -> pd.DataFrame:
+    try:
+        frame = pd.read_parquet(io.BytesIO(content))
+    except (pa.ArrowException, OSError):
+        raise InputError(f"{path} is a damaged Parquet file; save it again.") from None
+    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    return frame.set_axis(frame.index + 1)
+
+
+def _sheet(content: bytes, path: Path, wanted: set[str], chosen: str | None) -> Rows:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        if chosen is not None and chosen not in book.sheet_names:
+            raise unknown("sheet", chosen, book.sheet_names)
+        titles = book.sheet_names if chosen is None else [chosen]
+        sheets = {title: book.get_sheet_by_name(title).to_python(skip_empty_area=False) for title in titles}
+    except CalamineError:
+        raise InputError(f"{path} is not a workbook that can be read; save it as .xlsx, without a password.") from None
+    found = {title: max(_found(row, wanted) for row in rows[:_HEAD]) for title, rows in sheets.items() if rows}
+    best = [title for title in found if found[title] == max(found.values())]
+    if len(best) > 1 and found[best[0]]:
+        raise InputError(f"The sheets {', '.join(best)} of {path} all have those columns; choose one with `sheet`.")
+    return sheets[best[0]] if best else []
+
+
+def _decoded(content: bytes, path: Path, encoding: str | None) -> str:
+    from charset_normalizer import from_bytes
+
+    match = from_bytes(content, threshold=1.0, cp_isolation=[encoding] if encoding else _ENCODINGS).best()
+    if match is None or "\0" in str(match):
+        raise InputError(f"{path} is not text in {encoding or 'a usual encoding'}; save it as UTF-8 or set `encoding`.")
+    return str(match).rstrip("\x1a")
+
+
+def _delimited(text: str, path: Path, wanted: set[str]) -> tuple[Sequence[str], pd.DataFrame, int, str]:
+    """The header, the rows below it, how many lie above it, and the delimiter."""
+    lines = list(islice(io.StringIO(text[: 2**22], newline=None), _HEAD))
+
+    def merit(delimiter: str) -> tuple[int, bool]:
+        rows = [row for row in _split(lines, delimiter) if _filled(row)]
+        return max((_found(row, wanted) for row in rows), default=0), 2 * sum(len(row) > 1 for row in rows) > len(rows)
+
+    try:
+        delimiter = max(_DELIMITERS + " ", key=merit)
+        head = _split(lines, delimiter)
+        top = _header_row(head, wanted, path)
+        body = _regular_rows(text, delimiter, top, len(head[top])) if delimiter != " " else None
+        if body is None:
+            rows = _split(io.StringIO(text, newline=None), delimiter, strict_from=top)
+            body = pd.DataFrame(rows[top + 1 :], dtype="string").fillna("")
+    except csv.Error as error:
+        raise InputError(f"{path} cannot be read as a table ({error}); check its quotation marks.") from None
+    return head[top], body, top, delimiter
+
+
+def _split(lines: Iterable[str], delimiter: str, strict_from: int | None = None) -> list[list[str]]:
+    """Rows of cells. A quotation mark left open would swallow the rows after it, so `strict_from` refuses one."""
+    lines = (line.strip() for line in lines) if delimiter == " " else lines
+    rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+    for index in range(len(rows) if strict_from is None else strict_from, len(rows)):
+        if any(cell.count("\n") and cell.count(delimiter) >= len(rows[strict_from or 0]) for cell in rows[index]):
+            raise csv.Error(f"a quotation opened in row {index + 1} runs over other rows")
+    return rows
+
+
+def _regular_rows(text: str, delimiter: str, top: int, width: int) -> pd.DataFrame | None:
+    """The quick way, for rows that are all as wide as the header and hold no quotation marks."""
+    from pyarrow import csv as arrow
+
+    content, columns = text.encode(), [str(index) for index in range(width)]
+    if b'"' in content:
+        return None
+    try:
+        table = arrow.read_csv(
+            pa.BufferReader(content),
+            arrow.ReadOptions(skip_rows=top + 1, column_names=columns),
+            arrow.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
+            arrow.ConvertOptions(column_types=dict.fromkeys(columns, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return table.to_pandas()
+
+
+def _filled(row: Sequence[Any]) -> int:
+    return sum(bool(str(cell).strip()) for cell in row)
+
+
+def _found(row: Sequence[Any], wanted: set[str]) -> int:
+    return len(wanted & {loosely(cell) for cell in row if isinstance(cell, str)})
+
+
+def _header_row(rows: Rows, wanted: set[str], path: Path) -> int:
+    """The first row with the most of the wanted names, among them the first that is as full as most rows."""
+    head = rows[:_HEAD]
+    if not any(map(_filled, head)):
+        raise InputError(f"{path} is empty; it needs a row of column names, then the data.")
+    usual = mode(filter(None, map(_filled, reversed(head))))
+    top = max(range(len(head)), key=lambda index: (_found(head[index], wanted), min(_filled(head[index]), usual)))
+    if all(re.fullmatch(r"[-+\d.,eE\s]*\d|", str(cell).strip()) for cell in head[top]):
+        raise InputError(f"{path} starts with numbers; add a row of column names above them.")
+    return top
+
+
+def _without_furniture(body: pd.DataFrame, header: list[str], path: Path) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """The data alone: no blank rows, comments or repeated headers, and no totals or remarks below it."""
+    if body.empty:
+        raise InputError(f"{path} has column names but no data; add some rows.")
+    text = body.astype("string").apply(lambda cells: cells.str.strip())
+    filled, width = (text != "").to_numpy(bool), len(header)
+    is_comment = text.iloc[:, 0].str.match(r"#(\s|#|$)").to_numpy(bool)
+    is_header = (text.iloc[:, :width] == (header + [""] * text.shape[1])[: min(width, text.shape[1])]).all(axis=1)
+    kept = filled.any(axis=1) & ~is_comment & ~is_header.to_numpy(bool)
+    notes: list[str] = []
+    for row in kept.nonzero()[0][:0:-1]:
+        cells = [cell for cell in text.iloc[row] if cell]
+        is_remark = len(cells) == 1 < _filled(header) and re.search(r"[^\W\d_]{3}", cells[0])
+        if not (is_remark or (_TOTAL.fullmatch(cells[0]) and (text == cells[0]).sum().sum() == 1)):
+            break
+        kept[row] = False
+        notes.insert(0, f"Row {body.index[row]} (`{cells[0][:40]}`) is not data, and was left out.")
+    if (too_wide := kept & filled[:, width:].any(axis=1)).any():
+        raise InputError(
+            f"Row {body.index[too_wide.argmax()]} of {path} has more cells than the header has names; "
+            "put quotation marks around values that hold the delimiter."
+        )
+    frame = body.set_axis(range(body.shape[1]), axis=1).reindex(columns=range(width), fill_value="")
+    return (frame if kept.all() else frame[kept]).set_axis(header, axis=1), tuple(notes)

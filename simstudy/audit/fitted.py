@@ -1,0 +1,233 @@
+"""`Fit`: a fitted model, with its intervals."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.audit import wording
+from simstudy.audit.observations import Observations, Weighting
+from simstudy.audit.quantities import Parameters, Points, Quantity, derived, measure
+from simstudy.audit.shapes import Shape
+from simstudy.audit.table import Table
+from simstudy.errors import InputError, number
+from simstudy.expressions import names
+from simstudy.numerics.arrays import Array
+from simstudy.numerics.fits import CONVERGED, Fits, VarianceRule
+from simstudy.regression.methods import Method
+
+if TYPE_CHECKING:
+    from simstudy.audit.audited import Audit
+    from simstudy.engine.study import Study
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit:
+    """What `fit` returns. Printing it gives the table, and in words what to beware of.
+
+    In every table, a value that the data do not determine is NaN, with an infinite `se` and interval. An `se`
+    that is not valid, as on a bound or without convergence, is NaN.
+    """
+
+    title: str
+    data: Observations
+    shape: Shape
+    fits: Fits  # a batch of one
+    method: Method
+    level: float
+    notes: tuple[str, ...]  # what was done to the data and the start
+
+    def __repr__(self) -> str:
+        return wording.fit_text(self)
+
+    @property
+    def theta(self) -> Array:
+        return self.fits.theta[0]
+
+    @property
+    def rule(self) -> VarianceRule:
+        return self.method.rule(1.0)
+
+    @property
+    def n(self) -> int:
+        return len(self.data.y)
+
+    @property
+    def n_dropped(self) -> int:
+        """Rows with a missing value."""
+        return self.data.n_missing
+
+    @property
+    def rss(self) -> float:
+        """Σ w (y - ŷ)²."""
+        return float(self.fits.rss[0])
+
+    @property
+    def rank(self) -> float:
+        """The Jacobian's rank; with a penalty, tr S."""
+        return float(self.fits.q[0]) if self.shape.is_penalised else round(self.fits.q[0])
+
+    @property
+    def df(self) -> float:
+        return float(self.fits.df[0]) if self.shape.is_penalised else round(self.fits.df[0])
+
+    @property
+    def sigma(self) -> float:
+        """The noise's standard deviation at weight 1: √(RSS/df), or 1 for absolute sigmas."""
+        rule = VarianceRule(self.rule.scale)
+        return float(np.sqrt(rule.multiplier(self.fits.rss, self.fits.df, self.n)[0]))
+
+    @property
+    def converged(self) -> bool:
+        return bool(self.fits.status[0] == CONVERGED)
+
+    @property
+    def has_intervals(self) -> bool:
+        """A network that stops at its cap is still an estimator; a formula that does so is not at its fit."""
+        return self.converged or not self.shape.takes_start
+
+    @cached_property
+    def on_bounds(self) -> list[str]:
+        return self.shape.on_bounds(self.theta)
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """Why the numbers cannot be taken at face value; empty for a sound fit."""
+        return wording.fit_warnings(self)
+
+    @property
+    def residuals(self) -> pd.Series:
+        """y - ŷ for each row that was used."""
+        assert self.fits.detail
+        residuals = pd.Series(self.fits.detail.residuals[0] / self.data.scale, self.data.rows, name="residual")
+        return residuals if self.data.position is None else residuals.iloc[np.argsort(self.data.position)]
+
+    @property
+    def params(self) -> pd.DataFrame:
+        """`estimate`, `se`, `lower` and `upper`, by parameter name."""
+        return self.parameters()
+
+    def parameters(self, level: float | None = None) -> pd.DataFrame:
+        """`params` at another level."""
+        estimate, se = self.estimates(Parameters(self.shape))
+        se[[name in self.on_bounds for name in self.shape.names]] = np.nan
+        return pd.DataFrame(interval(estimate, se, self.quantile(level)), index=list(self.shape.names))
+
+    def derive(self, quantities: Any, level: float | None = None) -> pd.DataFrame:
+        """Functions of the parameters, in the form of `params`.
+
+        Each is an expression such as "log(2)/k", or a function that takes parameters by name or one dict of
+        them. Give one, a list, or a mapping of names to them.
+        """
+        named = derived(quantities, self.shape, self.fits)
+        estimate, se = np.reshape([self.estimates(each) for each in named.values()], (-1, 2)).T
+        return pd.DataFrame(interval(estimate, se, self.quantile(level)), index=list(named))
+
+    def predict(
+        self,
+        new: Any = None,
+        level: float | None = None,
+        *,
+        simultaneous: bool = False,
+        weights: Any = None,
+        sigma: Any = None,
+    ) -> pd.DataFrame:
+        """The curve at new rows, or at the data: `lower` to `upper` for it, `pred_` for a new observation.
+
+        simultaneous: widen `lower` and `upper` to Scheffé's band, which holds the whole curve at once.
+        weights, sigma: those of the new observations. Without them, a weighted fit uses its own column or
+            expression if `new` allows; if not, it leaves the prediction interval empty.
+        """
+        if new is None:
+            order = slice(None) if self.data.position is None else np.argsort(self.data.position)
+            rows = self.data.take(order)
+            table, x, roots = Table(pd.DataFrame(index=rows.rows)), rows.x, rows.scale
+        else:
+            table = self.data.predictors.new_table(new, "new")
+            x, roots = self.data.predictors.read(table), self._usual_root_weights(table)
+        given = Weighting(weights, sigma).roots(table)
+        complete = ~np.isnan(x).any(axis=1)
+        estimate, se = np.full((2, len(x)), np.nan)
+        if complete.any():
+            estimate[complete], se[complete] = self.estimates(Points(self.shape, x[complete]))
+        quantile = self.quantile(level)
+        with np.errstate(divide="ignore"):
+            single = interval(estimate, np.hypot(se, self.sigma / (roots if given is None else given)), quantile)
+        curve = interval(estimate, se, self.band_quantile(level) if simultaneous else quantile)
+        return pd.DataFrame(curve | {"pred_lower": single["lower"], "pred_upper": single["upper"]}, table.frame.index)
+
+    def _usual_root_weights(self, table: Table) -> Any:
+        given = self.data.weighting.given
+        if isinstance(given, str) and (table.matches(given) or _has_columns(table, given)):
+            return self.data.weighting.roots(table)
+        return np.nan if self.data.weights_vary else np.max(self.data.scale)
+
+    def estimates(self, quantity: Quantity) -> tuple[Array, Array]:
+        """A quantity's values and standard errors (k,)."""
+        values, variance = (each[0] for each in measure(quantity, self.fits, self.rule.drop_null_space))
+        se = np.where(np.isfinite(values) & self.has_intervals, np.sqrt(variance), np.nan)
+        return np.where(np.isinf(se), np.nan, values), se
+
+    def quantile(self, level: float | None = None) -> float:
+        """An interval's half-width in standard errors."""
+        return float(self.rule.quantile(self.fits.df, self._level(level))[0])
+
+    def band_quantile(self, level: float | None = None) -> float:
+        """Scheffé's √(q F(q, df)), or √χ²(q) where the scale is not estimated without bias."""
+        from scipy.special import chdtri, fdtri
+
+        level, q = self._level(level), max(self.rank, 1)
+        return float(np.sqrt(q * fdtri(q, self.df, level) if self.rule.scale == "unbiased" else chdtri(q, 1 - level)))
+
+    def _level(self, level: float | None) -> float:
+        return self.level if level is None else number("level", level, above=0, below=1)
+
+    def audit(
+        self,
+        reps: int = 2000,
+        at: Any = None,
+        *,
+        derive: Any = None,
+        noise: Any = "normal",
+        level: float | None = None,
+        within: float | None = None,
+        seed: int = 0,
+        n_jobs: int = -1,
+        progress: bool = True,
+    ) -> "Audit":
+        """Simulate `reps` data sets from this fit, refit each, and see how often the intervals hold the truth.
+
+        at: the points to check, as for `predict`; by default five across the data.
+        derive: functions of the parameters to check too, as for `derive`.
+        noise: "normal", "residuals", "wild", "ar1", or {"name": "ar1", "rho": 0.8}.
+        within: how far coverage may be from `level` and still be supported; by default 0.02 at 95%.
+        """
+        from simstudy.audit.auditing import Plan, audit
+
+        return audit(self, Plan(reps, at, derive, noise, self._level(level), within, seed), n_jobs, progress)
+
+    def study(self, **settings: Any) -> "Study":
+        """A regression study with this fit as its truth, taking the settings of `regression_study`.
+
+        Whatever is not set is as here: the model, the method, sigma, n, and a design spread like the data.
+        """
+        from simstudy.audit.planning import study_of_fit
+
+        return study_of_fit(self, **settings)
+
+
+def _has_columns(table: Table, expression: str) -> bool:
+    try:
+        return all(table.matches(name) for name in names(table.parse(expression)))
+    except InputError:  # the bare name of a column that this table lacks need not be an expression
+        return False
+
+
+def interval(estimate: Array, se: Array, quantile: Array | float) -> dict[str, Array]:
+    """estimate ± quantile · se; the whole line where se is infinite."""
+    is_open = np.isinf(se)
+    half_width = quantile * np.where(is_open, np.nan, se)
+    lower, upper = np.where(is_open, -np.inf, estimate - half_width), np.where(is_open, np.inf, estimate + half_width)
+    return {"estimate": estimate, "se": se, "lower": lower, "upper": upper}

@@ -1,0 +1,58 @@
+"""A fit as the truth of a regression study, for planning the next experiment."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from simstudy.audit.fitted import Fit
+from simstudy.audit.shapes import Shape
+from simstudy.engine.grids import swept_names, table_of_cells
+from simstudy.engine.study import Study
+from simstudy.errors import InputError, whole
+from simstudy.numerics.arrays import Array
+from simstudy.regression.study import study_of
+
+
+class FittedCurve:
+    """The truth x ↦ f(x, θ̂). It is no dataclass, whose fields a study would take for options."""
+
+    def __init__(self, shape: Shape, theta: Array) -> None:
+        self.shape, self.theta, self.inputs = shape, theta, len(shape.domain)
+
+    def __call__(self, x: Array) -> Array:
+        return self.shape.evaluate(self.theta, x.reshape(len(x), -1))[0]
+
+
+def study_of_fit(
+    fit: Fit, *, grid: Any = None, cases: Mapping[str, Any] | None = None, claims: Any = (), **settings: Any
+) -> Study:
+    if not fit.has_intervals:
+        raise InputError("The fit did not converge, so it cannot serve as a truth; try another start or model.")
+    x, has_labels = fit.data.sorted().x, bool(fit.data.predictors.labelled)
+    usual = {
+        "truth": {"_target_": FittedCurve(fit.shape, fit.theta), "name": fit.title},
+        "model": fit.shape.for_refits(fit.theta),
+        "method": fit.method,
+        "domain": fit.shape.domain,
+        "points": "design" if has_labels else "auto",
+    }
+    rows = [usual | row for row in table_of_cells(settings, grid, cases)]
+    for row in rows:
+        if "sigma" not in row:
+            row["sigma"] = _sigma(fit)
+        design = row.setdefault("design", "observed")
+        if isinstance(design, str) and design == "observed":
+            n = whole("n", row.get("n", fit.n), most=10**7)
+            row["design"] = x[((np.arange(n) + 0.5) * len(x) / n).astype(int)]
+        elif isinstance(design, str):
+            if has_labels:
+                raise InputError(f"`design={design}` cannot spread labels; use `observed`, or fit one group at a time.")
+            row.setdefault("n", fit.n)
+    return study_of(rows, swept_names(grid, cases), claims)
+
+
+def _sigma(fit: Fit) -> float:
+    if fit.data.weights_vary or not np.isfinite(fit.sigma):
+        raise InputError("This fit gives no single noise level for new x; give the study a `sigma`.")
+    return fit.sigma / float(np.max(fit.data.scale))

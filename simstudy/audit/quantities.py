@@ -1,0 +1,165 @@
+"""Functions of the parameters, and their variances in a batch of fits."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from simstudy.audit.function import five_point
+from simstudy.audit.shapes import Shape
+from simstudy.errors import InputError, unknown
+from simstudy.expressions import Node, evaluate, gradient, names, parse
+from simstudy.numerics.arrays import Array
+from simstudy.numerics.delta import variance_of
+from simstudy.numerics.fits import Fits
+
+
+class Quantity(Protocol):
+    """k functions of θ."""
+
+    def values(self, thetas: Array) -> Array:
+        """(B, k), for thetas (B, p)."""
+
+    def gradients(self, thetas: Array) -> Array:
+        """(B, p, k), or (p, k) if they do not depend on θ."""
+
+
+def measure(quantity: Quantity, fits: Fits, drop_null_space: bool) -> tuple[Array, Array]:
+    """Each fit's estimates and variances (B, k). A variance is infinite where the data leave the value open."""
+    assert fits.detail
+    variance = variance_of(fits, quantity.gradients(fits.theta), drop_null_space)
+    if fits.detail.resampled is not None:
+        for row, thetas in zip(variance, fits.detail.resampled, strict=True):
+            thetas = thetas[np.isfinite(thetas).all(axis=1)]
+            with np.errstate(all="ignore"):
+                spread = quantity.values(thetas).var(axis=0, ddof=1) if len(thetas) > 1 else np.nan
+            row[:] = np.where(np.isfinite(row), spread, row)
+    return quantity.values(fits.theta), variance
+
+
+@dataclass(frozen=True)
+class Parameters:
+    shape: Shape
+
+    def values(self, thetas: Array) -> Array:
+        return np.einsum("bp,kp->bk", thetas, self.shape.reported)
+
+    def gradients(self, thetas: Array) -> Array:
+        return self.shape.reported.T
+
+
+@dataclass(frozen=True)
+class Points:
+    shape: Shape
+    x: Array  # (m, d)
+
+    def values(self, thetas: Array) -> Array:
+        return np.array([self.shape.evaluate(theta, self.x)[0] for theta in thetas])
+
+    def gradients(self, thetas: Array) -> Array:
+        return np.array([self.shape.evaluate(theta, self.x)[1] for theta in thetas])
+
+
+@dataclass(frozen=True)
+class Expression:
+    """An expression in the parameters, with exact derivatives."""
+
+    shape: Shape
+    root: Node
+
+    def _evaluate(self, roots: list[Node], thetas: Array) -> Array:
+        parameters = dict(zip(self.shape.names, Parameters(self.shape).values(thetas).T, strict=True))
+        return np.stack([np.broadcast_to(evaluate(root, parameters), len(thetas)) for root in roots], axis=1)
+
+    def values(self, thetas: Array) -> Array:
+        return self._evaluate([self.root], thetas)
+
+    def gradients(self, thetas: Array) -> Array:
+        slopes = self._evaluate(gradient(self.root, self.shape.names), thetas)
+        return np.einsum("bk,kp->bp", slopes, self.shape.reported)[..., None]
+
+
+@dataclass(frozen=True)
+class Computed:
+    """A Python function of the parameters, differenced over `steps` (p,)."""
+
+    shape: Shape
+    function: Callable[..., Any]
+    takes: tuple[str, ...] | None  # the parameters that it names, or None if it takes one dict of them all
+    steps: Array
+    forgiving: bool = False  # a refit that the function cannot handle is a failed one, not an error
+
+    def _value(self, theta: Array) -> float:
+        given = dict(zip(self.shape.names, self.shape.reported @ theta, strict=True))
+        try:
+            with np.errstate(all="ignore"):
+                if self.takes is None:
+                    value = self.function(given)
+                else:
+                    value = self.function(**{name: given[name] for name in self.takes})
+        except Exception:
+            if not self.forgiving:
+                raise
+            return np.nan
+        if np.size(value) != 1 or np.asarray(value).dtype.kind not in "iuf":
+            raise InputError(f"A function of the parameters must return one number, not {str(value)[:60]}.")
+        return float(np.ravel(value)[0])
+
+    def values(self, thetas: Array) -> Array:
+        return np.array([[self._value(theta)] for theta in thetas])
+
+    def gradients(self, thetas: Array) -> Array:
+        steps = list(enumerate(self.steps))
+        return np.array([[[five_point(self._value, theta, j, step)[0]] for j, step in steps] for theta in thetas])
+
+
+def derived(given: Any, shape: Shape, fits: Fits) -> dict[str, Quantity]:
+    """Named quantities, from an expression, a function, a list of them or a mapping of names to them."""
+    if not isinstance(given, Mapping):
+        listed = [] if given is None else given if isinstance(given, list | tuple) else [given]
+        given = {str(getattr(each, "__name__", each)): each for each in listed}
+        if len(given) < len(listed):
+            raise InputError("Two functions of the parameters have the same name; give a dict of names and functions.")
+    if given and not shape.names:
+        raise InputError("This model reports no parameters to take a function of; use `predict`.")
+    return {str(name): _quantity(str(name), each, shape, fits) for name, each in given.items()}
+
+
+def _quantity(name: str, given: Any, shape: Shape, fits: Fits) -> Quantity:
+    if not callable(given):
+        root = parse(given)
+        for used in names(root) or [str(given)]:
+            if used not in shape.names:
+                raise unknown("parameter", used, shape.names)
+        return Expression(shape, root)
+    quantity = Computed(shape, given, _taken(given, shape.names), _steps(fits))
+    if not quantity.gradients(fits.theta).any():
+        raise InputError(
+            f"`{name}` does not change when the parameters move a little, so it has no standard error; "
+            "make it smooth, with an optimiser in place of a grid, say."
+        )
+    return quantity
+
+
+def _taken(function: Callable[..., Any], known: tuple[str, ...]) -> tuple[str, ...] | None:
+    arguments = list(inspect.signature(function).parameters.values())
+    if any(each.kind == each.VAR_KEYWORD for each in arguments):
+        return known
+    strangers = [each.name for each in arguments if each.name not in known and each.default is each.empty]
+    if strangers and len(arguments) > 1:
+        raise unknown("parameter", strangers[0], known)
+    return None if strangers else tuple(each.name for each in arguments if each.name in known)
+
+
+def _steps(fits: Fits) -> Array:
+    """A fiftieth of a standard error: the same in any units, and wide enough to hide an optimiser's tolerance.
+
+    A parameter that is barely determined moves by at most 1% of itself, or by what it could with the rest held.
+    """
+    assert fits.detail
+    size, se = np.abs(fits.theta[0]), np.sqrt(variance_of(fits, np.eye(fits.theta.shape[1]))[0])
+    alone = np.sqrt(fits.rss[0] / fits.detail.residuals.shape[1]) / fits.detail.column_scale[0]
+    steps = np.maximum(np.minimum(se / 50, np.maximum(size / 100, alone / 50)), 1e-6 * np.minimum(size, 1e6 * se))
+    return np.where(np.isfinite(se) & (steps > 1e-11 * size), steps, 1e-3 * np.where(size > 0, size, 1.0))

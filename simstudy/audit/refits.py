@@ -1,0 +1,75 @@
+"""An audit as the engine sees it: one cell that draws from the fit and fits again."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from simstudy.audit.noises import Noise
+from simstudy.audit.observations import Observations
+from simstudy.audit.quantities import Quantity, measure
+from simstudy.audit.shapes import bind
+from simstudy.engine.cells import Columns, Needs, Output
+from simstudy.engine.rows import concatenate
+from simstudy.engine.streams import Scope
+from simstudy.models.model import Batch, Fitter
+from simstudy.numerics.arrays import Array, frozen
+from simstudy.numerics.fits import NOT_FINITE
+from simstudy.regression.methods import Method
+
+
+@dataclass(frozen=True)
+class Refits:
+    """Targets are the `quantities`, then the first `shown` points; the other points trace the whole curve.
+
+    A replicate records "error j" and "se j" for each target j, and only "t j" = |error|/se along the curve.
+    """
+
+    model: Any
+    domain: Array
+    data: Observations
+    method: Method
+    start: Array | None
+    signal: Array  # (n,)
+    noise: Noise
+    quantities: tuple[Quantity, ...]
+    points: Array  # (m, d)
+    shown: int
+    truth: Array  # of the quantities, then at all the points
+    level: float
+    needs: Needs
+    code: Mapping[str, Any]
+
+    def prepare(self) -> Fitter:
+        fitter = bind(self.model, self.domain, self.data, self.points, self.method.rule(1.0))
+        return self.method.wrap(fitter, self.data.root_weights)
+
+    def draw(self, prepared: Fitter, rng: np.random.Generator, scope: Scope) -> Array:
+        y = self.noise.draw(rng, (self.needs.batch, len(self.signal))) * (self.noise.scale / self.data.scale)
+        y += self.signal
+        return frozen(y)
+
+    def analyse(self, prepared: Fitter, data: Array, scope: Scope) -> Columns:
+        fits = prepared(Batch(data, scope.rng, rows=scope.rows, start=self.start, detail=bool(self.quantities)))
+        rule, targets = self.method.rule(1.0), len(self.truth) - len(self.points) + self.shown
+        with np.errstate(all="ignore"):
+            measured = [measure(each, fits, rule.drop_null_space) for each in self.quantities]
+            errors = np.vstack([*(values.T for values, _ in measured), fits.prediction.T]) - self.truth[:, None]
+            ses = np.sqrt(np.vstack([*(variance.T for _, variance in measured), fits.variance.T]))
+            ses[:, fits.status == NOT_FINITE] = np.nan
+            along = np.where(np.isinf(ses[targets:]), np.nan, np.abs(errors[targets:]) / ses[targets:])
+        columns = {
+            "replicate": np.arange(scope.start, scope.stop),
+            "status": fits.status.astype(np.int8),
+            "quantile": rule.quantile(fits.df, self.level),
+        }
+        for name, rows in (("error", errors[:targets]), ("se", ses[:targets]), ("t", along)):
+            columns |= {f"{name} {j}": row for j, row in enumerate(rows.copy(order="C"))}
+        return columns
+
+    def collect(self, prepared: Fitter, results: list[Columns]) -> Output:
+        return Output(concatenate([(len(columns["replicate"]), columns) for columns in results]))
+
+    def show(self, data: Array, row: int) -> Any:
+        return self.data.predictors.frame(self.data.x).assign(**{self.data.response: data[row]})

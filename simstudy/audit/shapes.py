@@ -1,0 +1,93 @@
+"""One face for every kind of model: its parameters' names, its values and its gradients."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from simstudy.audit.function import Function
+from simstudy.audit.observations import Observations
+from simstudy.models import selection
+from simstudy.models.bases import Basis, Legendre, Polynomial
+from simstudy.models.formula import Formula
+from simstudy.models.linear import LinearModel
+from simstudy.models.model import Fitter, Setting
+from simstudy.models.spline import Spline
+from simstudy.numerics.arrays import Array
+from simstudy.numerics.fits import VarianceRule
+
+
+@dataclass(frozen=True)
+class Shape:
+    """f(x, θ). The parameters that users see are `reported` θ, which is θ itself except for a polynomial."""
+
+    model: Any
+    domain: Array  # (d, 2)
+    names: tuple[str, ...]
+    reported: Array  # (len(names), p)
+    chooser: Any = None  # the model with `select`, if that chose this one's size
+
+    @property
+    def takes_start(self) -> bool:
+        return isinstance(self.model, Formula | Function)
+
+    @property
+    def is_penalised(self) -> bool:
+        return isinstance(self.model, Spline) or bool(getattr(self.model, "penalty", 0))
+
+    def evaluate(self, theta: Array, x: Array) -> tuple[Array, Array]:
+        """Values (m,) and gradients (p, m) at x (m, d)."""
+        if isinstance(self.model, Function):
+            return self.model.evaluate(theta, x)
+        if isinstance(self.model, LinearModel):
+            basis = self.model.basis(x, self.domain)
+            return theta @ basis, basis
+        return self.model.compiled(len(self.domain)).evaluate(theta, self.model.features(x))
+
+    def on_bounds(self, theta: Array) -> list[str]:
+        if not (self.takes_start and self.model.bounds):
+            return []
+        lower, upper = self.model.limits() if isinstance(self.model, Function) else self.model.limits(len(self.domain))
+        return [name for name, held in zip(self.names, (theta <= lower) | (theta >= upper), strict=True) if held]
+
+    def starting_at(self, theta: Array) -> "Shape":
+        if not self.takes_start:
+            return self
+        return replace(self, model=replace(self.model, start=dict(zip(self.names, theta.tolist(), strict=True))))
+
+    def for_refits(self, theta: Array) -> Any:
+        """The model as a simulation fits it: from θ, to a study's tolerance, and choosing its size again."""
+        if self.takes_start:
+            return replace(self.starting_at(theta).model, tol=1e-8, max_iter=500)
+        return self.chooser or self.model
+
+
+def bind(model: Any, domain: Array, data: Observations, points: Array, rule: VarianceRule) -> Fitter:
+    return selection.bind(model, Setting(data.target(domain), len(data.y), data.x, points, rule, data.root_weights))
+
+
+def shape_of(model: Any, domain: Array, n: int) -> Shape:
+    inputs = len(domain)
+    p = model.parameter_count(inputs)
+    if isinstance(model, Formula | Function):
+        names = model.parameters(inputs) if isinstance(model, Formula) else model.names
+    elif isinstance(model, Spline):  # hundreds of coefficients, none of which means anything alone
+        return Shape(model, domain, (), np.empty((0, p)))
+    else:
+        names = tuple(f"b{j}" for j in range(p))
+        names = tuple(model.terms) if isinstance(model, Basis) and len(set(model.terms)) == p else names
+    if isinstance(model, Polynomial) and not model.penalty and model.size <= n:
+        return Shape(Legendre(size=p), domain, names, _powers_from_legendre(model.degrees(inputs), domain))
+    return Shape(model, domain, names, np.eye(p))
+
+
+def _powers_from_legendre(degrees: Array, domain: Array) -> Array:
+    """The matrix (p, p) whose column j holds the coefficients of the powers in the j-th Legendre function."""
+    matrix = np.ones((len(degrees), len(degrees)))
+    for limits, degree in zip(domain, degrees.T, strict=True):
+        single = np.zeros((degree.max() + 1, degree.max() + 1))
+        for j in range(len(single)):
+            powers = np.polynomial.Legendre.basis(j, limits).convert(kind=np.polynomial.Polynomial).coef
+            single[: len(powers), j] = np.sqrt(2 * j + 1) * powers
+        matrix *= single[np.ix_(degree, degree)]
+    return matrix

@@ -14,6 +14,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from simstudy.audit.numbers import tidy
 from simstudy.audit.table import Table, as_frame, loosely
 from simstudy.errors import InputError, one_of, unknown
 
@@ -22,6 +23,7 @@ _DELIMITERS = "\t;|,"  # a comma comes last, because the others leave it free to
 # Statistical detection cannot tell single-byte encodings apart by a header's one or two accents.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_NUMBER = r"[-+\d.,eE\s]*\d"
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.IGNORECASE)
 
 Rows = Sequence[Sequence[Any]]
@@ -59,7 +61,7 @@ def load_table(data: Any, wanted: Collection[str], options: FileOptions, name: s
         header, body, top, delimiter = _delimited(_decoded(content, path, options.encoding), path, wanted)
     body.index += top + 2
     frame, notes = _without_furniture(body, [str(cell).strip() for cell in header], path)
-    return Table(frame, options.decimal, delimiter == ";", notes)
+    return Table(frame, options.decimal, {";": ",", None: None}.get(delimiter, "."), notes)
 
 
 def _parquet(content: bytes, path: Path) -> pd.DataFrame:
@@ -163,13 +165,19 @@ def _header_row(rows: Rows, wanted: set[str], path: Path) -> int:
         raise InputError(f"{path} is empty; it needs a row of column names, then the data.")
     usual = mode(filter(None, map(_filled, reversed(head))))
     top = max(range(len(head)), key=lambda index: (_found(head[index], wanted), min(_filled(head[index]), usual)))
-    if all(re.fullmatch(r"[-+\d.,eE\s]*\d|", str(cell).strip()) for cell in head[top]):
+    if all(re.fullmatch(f"{_NUMBER}|", str(cell).strip()) for cell in head[top]):
         raise InputError(f"{path} starts with numbers; add a row of column names above them.")
     return top
 
 
+def _is_units(first: pd.Series, second: pd.Series) -> bool:
+    """Whether the first row has words, and no number, in the two or more columns where the second has numbers."""
+    above = first[second.str.fullmatch(_NUMBER)]
+    return len(above) > 1 and not above.str.fullmatch(_NUMBER).any() and bool(tidy(above).notna().any())
+
+
 def _without_furniture(body: pd.DataFrame, header: list[str], path: Path) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    """The data alone: no blank rows, comments or repeated headers, and no totals or remarks below it."""
+    """The data alone: no blank rows, comments, units or repeated headers, and no totals or remarks below it."""
     if body.empty:
         raise InputError(f"{path} has column names but no data; add some rows.")
     text = body.astype("string").apply(lambda cells: cells.str.strip())
@@ -177,14 +185,19 @@ def _without_furniture(body: pd.DataFrame, header: list[str], path: Path) -> tup
     is_comment = text.iloc[:, 0].str.match(r"#(\s|#|$)").to_numpy(bool)
     is_header = (text.iloc[:, :width] == (header + [""] * text.shape[1])[: min(width, text.shape[1])]).all(axis=1)
     kept = filled.any(axis=1) & ~is_comment & ~is_header.to_numpy(bool)
-    notes: list[str] = []
-    for row in kept.nonzero()[0][:0:-1]:
+    rows = kept.nonzero()[0]
+    left_out = [rows[0]] if len(rows) > 1 and _is_units(text.iloc[rows[0]], text.iloc[rows[1]]) else []
+    for row in rows[:0:-1]:
         cells = [cell for cell in text.iloc[row] if cell]
-        is_remark = len(cells) == 1 < _filled(header) and re.search(r"[^\W\d_]{3}", cells[0])
+        is_remark = len(cells) == 1 < _filled(header) and re.search(r"[^\W\d_]{3}|```", cells[0])
         if not (is_remark or (_TOTAL.fullmatch(cells[0]) and (text == cells[0]).sum().sum() == 1)):
             break
-        kept[row] = False
-        notes.insert(0, f"Row {body.index[row]} (`{cells[0][:40]}`) is not data, and was left out.")
+        left_out.append(row)
+    kept[left_out] = False
+    notes = [
+        f"Row {body.index[row]} ({' '.join(filter(None, text.iloc[row]))[:40]}) is not data, and was left out."
+        for row in sorted(left_out)
+    ]
     if (too_wide := kept & filled[:, width:].any(axis=1)).any():
         raise InputError(
             f"Row {body.index[too_wide.argmax()]} of {path} has more cells than the header has names; "

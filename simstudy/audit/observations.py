@@ -168,6 +168,8 @@ def observe(
         missing |= np.isnan(roots)
         weightless = (roots == 0) & ~missing
     notes, n_missing = list(table.notes), int(missing.sum()) + undecided
+    if table.whole is not None:
+        notes.append(f"{len(table):,} of {len(table.whole):,} rows have {where}.")
     if n_missing:
         notes.append(f"{_rows_were(n_missing)} dropped for missing values{_such_as(table.frame.index[missing])}.")
     if weightless.any():

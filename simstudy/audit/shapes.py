@@ -1,12 +1,15 @@
 """One face for every kind of model: its parameters' names, its values and its gradients."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from simstudy.audit.function import Function
 from simstudy.audit.observations import Observations
+from simstudy.expressions import gradient, names, parse
+from simstudy.expressions.derivatives import ZERO
 from simstudy.models import selection
 from simstudy.models.bases import Basis, Legendre, Polynomial
 from simstudy.models.formula import Formula
@@ -30,6 +33,10 @@ class Shape:
     @property
     def takes_start(self) -> bool:
         return isinstance(self.model, Formula | Function)
+
+    @property
+    def is_linear_formula(self) -> bool:
+        return isinstance(self.model, Formula) and _is_linear(self.model.expr, self.names)
 
     @property
     def is_penalised(self) -> bool:
@@ -62,6 +69,12 @@ class Shape:
         return self.chooser or self.model
 
 
+@lru_cache(maxsize=256)
+def _is_linear(expression: str, parameters: tuple[str, ...]) -> bool:
+    slopes = gradient(parse(expression), parameters)
+    return ZERO not in slopes and not set(names(*slopes)) & set(parameters)
+
+
 def bind(model: Any, domain: Array, data: Observations, points: Array, rule: VarianceRule) -> Fitter:
     return selection.bind(model, Setting(data.target(domain), len(data.y), data.x, points, rule, data.root_weights))
 
@@ -70,15 +83,15 @@ def shape_of(model: Any, domain: Array, n: int) -> Shape:
     inputs = len(domain)
     p = model.parameter_count(inputs)
     if isinstance(model, Formula | Function):
-        names = model.parameters(inputs) if isinstance(model, Formula) else model.names
+        labels = model.parameters(inputs) if isinstance(model, Formula) else model.names
     elif isinstance(model, Spline):  # hundreds of coefficients, none of which means anything alone
         return Shape(model, domain, (), np.empty((0, p)))
     else:
-        names = tuple(f"b{j}" for j in range(p))
-        names = tuple(model.terms) if isinstance(model, Basis) and len(set(model.terms)) == p else names
-    if isinstance(model, Polynomial) and not model.penalty and model.size <= n:
-        return Shape(Legendre(size=p), domain, names, _powers_from_legendre(model.degrees(inputs), domain))
-    return Shape(model, domain, names, np.eye(p))
+        labels = tuple(f"b{j}" for j in range(p))
+        labels = tuple(model.terms) if isinstance(model, Basis) and len(set(model.terms)) == p else labels
+    if isinstance(model, Polynomial) and not (model.penalty or model.select) and model.size <= n:
+        return Shape(Legendre(size=p), domain, labels, _powers_from_legendre(model.degrees(inputs), domain))
+    return Shape(model, domain, labels, np.eye(p))
 
 
 def _powers_from_legendre(degrees: Array, domain: Array) -> Array:

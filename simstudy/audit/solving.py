@@ -9,7 +9,9 @@ from simstudy.audit.shapes import Shape, bind, shape_of
 from simstudy.engine.limits import check_memory
 from simstudy.errors import InputError
 from simstudy.models.model import Batch
+from simstudy.numerics.arrays import Array
 from simstudy.numerics.fits import CAPPED, CONVERGED, NOT_FINITE, Fits, VarianceRule
+from simstudy.numerics.smoother import smoother
 
 _PILOT_ROWS = 10_000
 _POOR = 0.8  # of the sum of squares about the mean: a fit that leaves more may be in the wrong valley
@@ -28,6 +30,10 @@ def solve(shape: Shape, data: Observations, rule: VarianceRule, *, may_stop_earl
     check_memory(f"A fit of {p:,} parameters to {n:,} rows", 8 * (3 * n + 4 * p) * (p + 2))
     if not shape.takes_start:
         solution = _built_in(shape, data, rule)
+    elif shape.is_linear_formula:
+        note = "No start was given, and a model that is linear in its parameters needs no search for one."
+        fits = _fit(shape if shape.model.start else shape.starting_at(_inside_bounds(shape)), data, rule)
+        solution = Solution(shape, fits, None if shape.model.start else note)
     elif shape.model.start is None:
         solution = Solution(shape, _searched(shape, data, rule), "No start was given, so one was found by a search.")
     else:
@@ -46,7 +52,25 @@ def _fit(shape: Shape, data: Observations, rule: VarianceRule) -> Fits:
         rows = np.random.default_rng(0).integers(len(data.y), size=_PILOT_ROWS)
         pilot = _fit(shape, data.take(rows), rule)
         start = pilot.theta[0] if pilot.status[0] == CONVERGED and pilot.q[0] == len(shape.names) else None
+    elif shape.is_linear_formula:
+        start = _linear_solution(shape, data)
     return bind(shape.model, shape.domain, data, data.x[:1], rule)(Batch(data.y[None], start=start, detail=True))
+
+
+def _inside_bounds(shape: Shape) -> Array:
+    return np.clip(0.0, *shape.model.limits(len(shape.domain)))
+
+
+def _linear_solution(shape: Shape, data: Observations) -> Array | None:
+    """One QR step from zero. It keeps digits that a solver which compares sums of squares cannot see."""
+    offset, basis = shape.evaluate(np.zeros(len(shape.names)), data.x)
+    lengths = np.linalg.norm(basis, axis=1, keepdims=True)
+    if not np.isfinite(lengths.sum() + offset.sum()):
+        return None
+    lengths[lengths == 0] = 1.0
+    basis, no_floor = basis / lengths, np.zeros(len(basis))
+    linear = smoother(basis, basis[:, :1], VarianceRule(), least_scale=no_floor, root_weights=data.root_weights)
+    return linear.fit((data.y - offset)[None]).theta[0] / lengths[:, 0]
 
 
 def _built_in(shape: Shape, data: Observations, rule: VarianceRule) -> Solution:

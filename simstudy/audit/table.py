@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -28,7 +29,7 @@ class Table:
 
     frame: pd.DataFrame
     decimal: str | None = None  # the decimal mark, if the user has said
-    semicolons: bool = False  # such a file may well write one thousand as 1.000
+    usual_mark: str | None = "."  # in this kind of source; a workbook's text cells have none
     notes: tuple[str, ...] = ()
     whole: pd.DataFrame | None = None  # before rows were selected
 
@@ -68,7 +69,8 @@ class Table:
         if cells.dtype.kind in "mMc":
             raise InputError(f"`{name}` holds {cells.dtype} values; convert it to real numbers, such as days.")
         cells = cells.astype(object) if isinstance(cells.dtype, pd.CategoricalDtype) else cells
-        if not (self.semicolons or self.decimal == ",") and (values := plain_numbers(cells)) is not None:
+        values = plain_numbers(cells)
+        if values is not None and (self.decimal or self.usual_mark) == "." and "," not in self._marks:
             return values
         values, is_text = np.full(len(cells), np.nan), _is_text(cells)
         values[~is_text] = cells[~is_text].to_numpy(float)
@@ -87,16 +89,21 @@ class Table:
         differs = np.abs(np.nan_to_num(sound[0]) - np.nan_to_num(sound[-1])) > 0
         if not differs.any():
             return sound[0]
-        example, marks = text.iloc[differs.argmax()], self._marks_elsewhere()
-        usual = "," if self.semicolons else "."
-        if len(marks) == 1 or (not marks and usual in example):
-            return readings[marks.pop() if marks else usual][0]
+        # The table's other cells decide, except that they cannot turn the usual decimal mark into thousands.
+        example, usual = text.iloc[differs.argmax()], self.usual_mark
+        if usual and usual in example:
+            if self._marks != {OTHER_MARK[usual]}:
+                return readings[usual][0]
+        elif len(self._marks) == 1:
+            return readings[min(self._marks)][0]
         raise InputError(
             f"`{example}` in row {text.index[differs.argmax()]} of the column `{name}` could be a decimal or "
             "thousands; say which mark is the decimal one, as in `--decimal ,` or decimal='.'."
         )
 
-    def _marks_elsewhere(self) -> set[str]:
+    @cached_property
+    def _marks(self) -> set[str]:
+        """The decimal marks that the first rows prove."""
         head = (self.frame if self.whole is None else self.whole).head(_ROWS_OF_EVIDENCE)
         return set().union(*(proven_marks(tidy(cells[_is_text(cells)])) for _, cells in head.items()))
 
@@ -130,7 +137,7 @@ class Table:
         if label not in levels:
             raise unknown(f"value of `{name}`:", label, levels)
         for level in levels:
-            if level != label and len(label) > 1 and loosely(level) == loosely(label):
+            if level != label and len(label) > 2 and loosely(level).rstrip(".") == loosely(label).rstrip("."):
                 raise InputError(f"The column `{name}` has both `{label}` and `{level}`; spell them one way.")
 
     def evaluate(self, text: str, *, infinite: bool = False) -> Array:

@@ -84,10 +84,12 @@ def fit_warnings(fit: "Fit") -> list[str]:
             f"The fit sits on a bound of {listed(fit.on_bounds)}, where no standard error is valid; "
             "the other intervals ignore the bound."
         )
-    if fit.rank < len(fit.shape.names) and not fit.shape.is_penalised and fit.has_intervals:
+    lacks_rank = fit.rank < len(fit.shape.names) and not fit.shape.is_penalised
+    if lacks_rank and fit.has_intervals:
         open_names = [name for name, se in fit.params["se"].items() if se == np.inf]
         consequence = f": the data do not determine {listed(open_names)}" if open_names else ""
         warnings.append(f"The model has {len(fit.shape.names)} parameters but rank {fit.rank}{consequence}.")
+    if fit.shape.takes_start and (lacks_rank or not fit.converged):
         for name, column in zip(fit.data.predictors.names, fit.data.x.T, strict=True):
             if 0 < 1e3 * np.ptp(column) < abs(column[0]):
                 warnings.append(

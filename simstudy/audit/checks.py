@@ -64,7 +64,7 @@ def _added_terms(values: Array, terms: Array, df: int, size: float) -> float:
     """The F test of terms (k, n), whose lengths were about `size` before the model was projected out."""
     _, singular, directions = np.linalg.svd(terms, full_matrices=False)
     gains = directions[singular > 1e-6 * size] @ values
-    return _f_test(gains @ gains, len(gains), values @ values, df)
+    return _f_test(float(gains @ gains), len(gains), float(values @ values), df)
 
 
 def _least(p_values: list[float]) -> float:
@@ -90,7 +90,7 @@ def lack_of_fit(residuals: Residuals) -> Check:
     scale = np.broadcast_to(data.scale, len(values))
     groups = np.r_[0, np.cumsum(np.diff(data.x, axis=0).any(axis=1))]
     between = np.sum(np.bincount(groups, values * scale) ** 2 / np.bincount(groups, scale**2))
-    p_values = [_f_test(between, groups[-1] + 1 - len(residuals.span), values @ values, df)]
+    p_values = [_f_test(between, groups[-1] + 1 - len(residuals.span), float(values @ values), df)]
     count = min(len(residuals.span) + 2, df // 2, 40) if data.x.shape[1] == 1 else min(3, df // 2)
     for ranks in _directions(residuals) if df >= _LEAST_DF else ():
         waves = np.cos(np.pi * np.outer(np.arange(1, count + 1), ranks)) * scale
@@ -103,8 +103,8 @@ def unequal_variance(residuals: Residuals) -> Check:
     free = np.sum(residuals.span**2, axis=0) < 1 - 1e-8
     sizes, p_value = np.abs(residuals.standardised)[free], np.nan
     if residuals.df >= _LEAST_DF:
-        terms = [_ranks(column) for column in (*residuals.data.x.T, residuals.fitted)]
-        terms = np.array([*terms, terms[0] ** 2])[:, free]
+        ranks = [_ranks(column) for column in (*residuals.data.x.T, residuals.fitted)]
+        terms = np.array([*ranks, ranks[0] ** 2])[:, free]
         centred = terms - terms.mean(axis=1, keepdims=True)
         p_value = _added_terms(sizes - sizes.mean(), centred, len(sizes) - 1, np.sqrt(len(sizes)))
     return _worded("unequal variance", p_value, "the noise is larger in some places than in others")

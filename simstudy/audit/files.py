@@ -1,12 +1,13 @@
 """Reading CSV, TSV, Excel and Parquet files as people save them."""
 
+import codecs
 import csv
 import io
 import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from statistics import mode
 from typing import Any
@@ -20,8 +21,6 @@ from simstudy.errors import InputError, one_of, unknown
 
 _HEAD = 200  # rows in which the delimiter and the header are looked for
 _DELIMITERS = "\t;|,"  # a comma comes last, because the others leave it free to be a decimal mark
-# Statistical detection cannot tell single-byte encodings apart by a header's one or two accents.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _NUMBER = r"[-+\d.,eE\s]*\d"
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.IGNORECASE)
@@ -40,6 +39,10 @@ class FileOptions:
     def __post_init__(self) -> None:
         if self.decimal is not None:
             one_of("decimal", self.decimal, [".", ","])
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise unknown("encoding", self.encoding, ["utf-8", "utf-16", "cp1250", "cp1251", "shift-jis"]) from None
 
 
 def load_table(data: Any, wanted: Collection[str], options: FileOptions, name: str = "data") -> Table:
@@ -92,12 +95,14 @@ def _sheet(content: bytes, path: Path, wanted: set[str], chosen: str | None) -> 
 
 
 def _decoded(content: bytes, path: Path, encoding: str | None) -> str:
-    from charset_normalizer import from_bytes
+    """A byte-order mark decides, then UTF-8, then Windows. Statistical guessers mistake short UTF-8 files."""
+    from bs4.dammit import UnicodeDammit
 
-    match = from_bytes(content, threshold=1.0, cp_isolation=[encoding] if encoding else _ENCODINGS).best()
-    if match is None or "\0" in str(match):
-        raise InputError(f"{path} is not text in {encoding or 'a usual encoding'}; save it as UTF-8 or set `encoding`.")
-    return str(match).rstrip("\x1a")
+    decoded = UnicodeDammit(content, [encoding] if encoding else [], user_encodings=["utf-8", "cp1252"])
+    text = decoded.unicode_markup or ""
+    if "\0" in text:
+        raise InputError(f"{path} is not text in a usual encoding; save it as UTF-8, or set `encoding`.")
+    return text.strip("\ufeff\x1a")
 
 
 def _delimited(text: str, path: Path, wanted: set[str]) -> tuple[Sequence[str], pd.DataFrame, int, str]:
@@ -115,7 +120,7 @@ def _delimited(text: str, path: Path, wanted: set[str]) -> tuple[Sequence[str], 
         body = _regular_rows(text, delimiter, top, len(head[top])) if delimiter != " " else None
         if body is None:
             rows = _split(io.StringIO(text, newline=None), delimiter, strict_from=top)
-            body = pd.DataFrame(rows[top + 1 :], dtype="string").fillna("")
+            body = pd.DataFrame(dict(enumerate(zip_longest(*rows[top + 1 :], fillvalue=""))), dtype="string")
     except csv.Error as error:
         raise InputError(f"{path} cannot be read as a table ({error}); check its quotation marks.") from None
     return head[top], body, top, delimiter
@@ -190,7 +195,8 @@ def _without_furniture(body: pd.DataFrame, header: list[str], path: Path) -> tup
     for row in rows[:0:-1]:
         cells = [cell for cell in text.iloc[row] if cell]
         is_remark = len(cells) == 1 < _filled(header) and re.search(r"[^\W\d_]{3}|```", cells[0])
-        if not (is_remark or (_TOTAL.fullmatch(cells[0]) and (text == cells[0]).sum().sum() == 1)):
+        is_total = any(_TOTAL.fullmatch(cell) and (text == cell).sum().sum() == 1 for cell in cells)
+        if not (is_remark or is_total):
             break
         left_out.append(row)
     kept[left_out] = False

@@ -225,7 +225,7 @@ def _has_columns(table: Table, expression: str) -> bool:
         return False
 
 
-def interval(estimate: Array, se: Array, quantile: Array | float) -> dict[str, Array]:
+def interval(estimate: Any, se: Any, quantile: Array | float) -> dict[str, Array]:
     """estimate ± quantile · se; the whole line where se is infinite."""
     is_open = np.isinf(se)
     half_width = quantile * np.where(is_open, np.nan, se)

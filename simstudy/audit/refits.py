@@ -59,7 +59,7 @@ class Refits:
             ses = np.sqrt(np.vstack([*(variance.T for _, variance in measured), fits.variance.T]))
             ses[:, fits.status == NOT_FINITE] = np.nan
             along = np.where(np.isinf(ses[targets:]), np.nan, np.abs(errors[targets:]) / ses[targets:])
-        columns = {
+        columns: Columns = {
             "replicate": np.arange(scope.start, scope.stop),
             "status": fits.status.astype(np.int8),
             "quantile": rule.quantile(fits.df, self.level),

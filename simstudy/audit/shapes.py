@@ -88,7 +88,7 @@ def shape_of(model: Any, domain: Array, n: int) -> Shape:
         return Shape(model, domain, (), np.empty((0, p)))
     else:
         labels = tuple(f"b{j}" for j in range(p))
-        labels = tuple(model.terms) if isinstance(model, Basis) and len(set(model.terms)) == p else labels
+        labels = tuple(map(str, model.terms)) if isinstance(model, Basis) and len(set(model.terms)) == p else labels
     if isinstance(model, Polynomial) and not (model.penalty or model.select) and model.size <= n:
         return Shape(Legendre(size=p), domain, labels, _powers_from_legendre(model.degrees(inputs), domain))
     return Shape(model, domain, labels, np.eye(p))

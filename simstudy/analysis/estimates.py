@@ -47,7 +47,8 @@ class Estimate:
             return self
         mcse = self.mcse
         with np.errstate(over="ignore", invalid="ignore"):
-            skew = mcse * float(np.sum((self.influence / mcse) ** 3)) if mcse > 0 else 0.0
+            shares = self.influence / (mcse or 1.0)
+            skew = mcse * sum_of_products(shares * shares, shares) if mcse > 0 else 0.0
         return replace(self, influence=np.empty(0), ids=None, loose=mcse, skew=skew)
 
     def interval(self, z: float) -> tuple[float, float]:

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -125,7 +125,7 @@ class Audit:
     @cached_property
     def _farthest(self) -> Array:
         """Each refit's largest |error|/se along the curve."""
-        return np.max(list(self._along.values()) or [np.full(self.reps, np.nan)], axis=0)
+        return reduce(np.maximum, list(self._along.values()) or [np.full(self.reps, np.nan)])
 
     def curve(self) -> pd.DataFrame:
         """How often each band held the whole curve. `multiplier` is its half-width in standard errors.

@@ -25,7 +25,7 @@ from simstudy.models.selection import candidates
 from simstudy.numerics.arrays import Array
 
 _CURVE_POINTS, _DEFAULT_POINTS = 30, 5
-_BATCH_VALUES, _LARGEST_BATCH = 2**17, 512
+_BATCH_VALUES, _LARGEST_BATCH = 2**17, 1024
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,8 @@ def _sheet(content: bytes, path: Path, wanted: set[str], chosen: str | None) -> 
         if chosen is not None and chosen not in book.sheet_names:
             raise unknown("sheet", chosen, book.sheet_names)
         titles = book.sheet_names if chosen is None else [chosen]
-        sheets = {title: book.get_sheet_by_name(title).to_python(skip_empty_area=False) for title in titles}
+        opened = {title: book.get_sheet_by_name(title, load_merged_cells=False) for title in titles}
+        sheets = {title: sheet.to_python(skip_empty_area=False) for title, sheet in opened.items()}
     except CalamineError:
         raise InputError(f"{path} is not a workbook that can be read; save it as .xlsx, without a password.") from None
     found = {title: max(_found(row, wanted) for row in rows[:_HEAD]) for title, rows in sheets.items() if rows}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.analysis.decision import INCONCLUSIVE, SUPPORTED, Test, decide
-from simstudy.analysis.estimates import UNDEFINED, Estimate, combine, mean, ratio, with_failures
+from simstudy.analysis.estimates import UNDEFINED, Estimate, mean, ratio, with_failures
 from simstudy.numerics.arrays import Array
 
 
@@ -20,8 +20,7 @@ class Standard:
     doubt: str | None
 
     def judge(self, coverage: Estimate, reps: int) -> dict[str, str]:
-        difference = combine(coverage.value - self.level, [(1.0, coverage)])
-        decision = decide([Test(difference, -self.margin, self.margin, reps)])
+        decision = decide([Test(coverage, self.level - self.margin, self.level + self.margin, reps)])
         if decision.verdict == SUPPORTED:
             if self.doubt:
                 return {"verdict": INCONCLUSIVE, "reason": f"it covers in simulation, but {self.doubt}"}
@@ -41,7 +40,7 @@ def coverage_of(t: Array, quantile: Array | float) -> Estimate:
     """How often |error|/se = t (reps,) is within the quantile, among the refits that gave an interval."""
     usable = ~np.isnan(t + quantile)
     covered = mean((t <= quantile)[usable].astype(float), proportion=True, ddof=0)
-    return with_failures(covered, len(t) - int(usable.sum()))
+    return with_failures(covered, len(t) - int(np.count_nonzero(usable))).condensed()
 
 
 def calibrated_quantile(t: Array, level: float) -> float:
@@ -60,8 +59,9 @@ def target_measures(errors: Array, ses: Array, quantiles: Array, standard: Stand
     usable = np.isfinite(errors + ses + quantiles)
     with np.errstate(all="ignore"):
         t = np.where(usable, np.abs(errors) / ses, np.nan)
-        coverage, count = coverage_of(t, quantiles), int(usable.sum())
-        errors, ses, quantiles = errors[usable], ses[usable], quantiles[usable]
+        coverage, count = coverage_of(t, quantiles), int(np.count_nonzero(usable))
+        if count < len(t):
+            errors, ses, quantiles = errors[usable], ses[usable], quantiles[usable]
         spread = mean((errors - errors.mean()) ** 2 * (count / (count - 1))) if count > 1 else UNDEFINED
         return {
             **with_mcse("coverage", coverage),

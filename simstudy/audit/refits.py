@@ -15,7 +15,8 @@ from simstudy.engine.rows import concatenate
 from simstudy.engine.streams import Scope
 from simstudy.models.model import Batch, Fitter
 from simstudy.numerics.arrays import Array, frozen
-from simstudy.numerics.fits import NOT_FINITE
+from simstudy.numerics.fits import NOT_FINITE, scaled_variance
+from simstudy.numerics.jit import jit
 from simstudy.regression.methods import Method
 
 
@@ -52,20 +53,22 @@ class Refits:
 
     def analyse(self, prepared: Fitter, data: Array, scope: Scope) -> Columns:
         fits = prepared(Batch(data, scope.rng, rows=scope.rows, start=self.start, detail=bool(self.quantities)))
-        rule, targets = self.method.rule(1.0), len(self.truth) - len(self.points) + self.shown
+        rule, first = self.method.rule(1.0), len(self.truth) - len(self.points)
         with np.errstate(all="ignore"):
-            measured = [measure(each, fits, rule.drop_null_space) for each in self.quantities]
-            errors = np.vstack([*(values.T for values, _ in measured), fits.prediction.T]) - self.truth[:, None]
-            ses = np.sqrt(np.vstack([*(variance.T for _, variance in measured), fits.variance.T]))
+            at = fits.prediction[:, : self.shown], scaled_variance(fits.unit_variance[:, : self.shown], fits.multiplier)
+            measured = [*(measure(each, fits, rule.drop_null_space) for each in self.quantities), at]
+            errors = np.vstack([values.T for values, _ in measured]) - self.truth[: first + self.shown, None]
+            ses = np.sqrt(np.vstack([variance.T for _, variance in measured]))
             ses[:, fits.status == NOT_FINITE] = np.nan
-            along = np.where(np.isinf(ses[targets:]), np.nan, np.abs(errors[targets:]) / ses[targets:])
+        along = np.empty((len(self.points) - self.shown, len(fits.rss)), np.float32)
+        _studentise(*map(frozen, (fits.prediction, fits.unit_variance, fits.multiplier, self.truth[first:])), along)
         columns: Columns = {
             "replicate": np.arange(scope.start, scope.stop),
             "status": fits.status.astype(np.int8),
             "quantile": rule.quantile(fits.df, self.level),
         }
-        for name, rows in (("error", errors[:targets]), ("se", ses[:targets]), ("t", along)):
-            columns |= {f"{name} {j}": row for j, row in enumerate(rows.copy(order="C"))}
+        for name, rows in (("error", errors), ("se", ses), ("t", along)):
+            columns |= {f"{name} {j}": row for j, row in enumerate(rows)}
         return columns
 
     def collect(self, prepared: Fitter, results: list[Columns]) -> Output:
@@ -73,3 +76,15 @@ class Refits:
 
     def show(self, data: Array, row: int) -> Any:
         return self.data.predictors.frame(self.data.x).assign(**{self.data.response: data[row]})
+
+
+@jit
+def _studentise(prediction: Array, unit: Array, multiplier: Array, truth: Array, out: np.ndarray) -> None:
+    """out (g, B) = |error|/se at the last g of the m points; NaN where a prediction (B, m) is not estimable."""
+    skipped = len(truth) - len(out)
+    for b in range(len(prediction)):
+        row = b % len(unit)
+        for j in range(skipped, len(truth)):
+            variance = unit[row, j] * multiplier[b]
+            t = abs(prediction[b, j] - truth[j]) / np.sqrt(variance)
+            out[j - skipped, b] = t if variance < np.inf else np.nan

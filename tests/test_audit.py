@@ -130,6 +130,10 @@ def test_checks_seldom_fail_a_sound_model(x):
     assert ((p_values < 0.2).mean(axis=0) > 0.1).all()
 
 
+def test_a_planned_experiment_without_noise_can_be_audited():
+    assert agrees(line(0, sigma=1, absolute_sigma=True).audit().summary(), "coverage", 0.95)
+
+
 def test_ar1_noise_gives_the_variance_of_theory():
     correlation, weights = 0.8 ** np.abs(np.subtract.outer(range(40), range(40))), np.linalg.pinv(DESIGN)
     mean_square = np.trace((np.eye(40) - DESIGN @ weights) @ correlation) / 38

@@ -123,6 +123,18 @@ def test_a_start_that_fails_gives_way_to_a_search(model, start, fit):
     assert "found by a search" in str(rescued)
 
 
+def test_a_search_prefers_the_positive_of_two_equal_fits():
+    y = 2 * np.tanh(0.5 * X) + DATA["y"] - decay(X, 3, 0.7, 0.5)
+    for formula in ("y ~ a*tanh(b*x)", "y ~ a*sin(c*arctan(b*x))", "y ~ a*x/sqrt(b^2 + x^2)"):
+        assert (ss.fit(formula, {"x": X, "y": y}).params["estimate"] > 0).all()
+
+
+@pytest.mark.parametrize("model", ["y ~ V*x/(K + x)", lambda x, V, K: V * x / (K + x)])
+def test_a_fit_that_runs_off_to_infinity_is_not_passed_as_good(model):
+    fit = ss.fit(model, {"x": X, "y": X**1.3}, {"V": 1, "K": 1}, bounds={"K": (0, None)})
+    assert fit.warnings and not np.isfinite(fit.params["se"]).any()
+
+
 def test_no_degrees_of_freedom():
     fit = ss.fit("y ~ a + b*x", DATA.head(2))
     assert fit.df == 0 and fit.params["se"].isna().all() and "No degrees of freedom" in str(fit)

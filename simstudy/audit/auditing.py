@@ -54,7 +54,8 @@ def audit(fit: Fit, plan: Plan, n_jobs: int, progress: bool) -> Audit:
     data, shape, known_scale = fit.data.sorted(), fit.shape, fit.rule.scale == "known"
     residuals = _residuals(fit, data)
     noise = noise_like(plan.noise, residuals, fit.sigma, known_scale)
-    at = _spread(data.x, _DEFAULT_POINTS) if plan.at is None else _given_points(fit, plan.at)
+    usual = _spread(data.x, _DEFAULT_POINTS if data.predictors.columns else 0)
+    at = usual if plan.at is None else _given_points(fit, plan.at)
     curve = _curve_points(fit, data, at)
 
     if shape.chooser and plan.derive:

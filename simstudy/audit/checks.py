@@ -112,7 +112,7 @@ def unequal_variance(residuals: Residuals) -> Check:
 
 def lag_one(rows: Array) -> Array:
     """Σ rᵢ rᵢ₊₁ / Σ rᵢ² along the last axis."""
-    return np.sum(rows[..., 1:] * rows[..., :-1], axis=-1) / np.sum(rows**2, axis=-1)
+    return np.sum(rows[..., 1:] * rows[..., :-1], axis=-1) / np.maximum(np.sum(rows**2, axis=-1), 1e-300)
 
 
 def sequences(data: Observations) -> list[Integers]:

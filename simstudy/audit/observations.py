@@ -57,9 +57,11 @@ class Predictors:
         return frame
 
     def describe(self, x: Array) -> list[str]:
-        """Each point as "t=12"."""
-        rows = self.frame(x).to_dict("records")
-        return [", ".join(f"{name}={plain(value, 10)}" for name, value in row.items()) for row in rows]
+        """Each point as "t=12", with more digits where six would not tell the values apart."""
+        rows, sizes = self.frame(x).to_dict("records"), np.abs(x[1:] + x[:-1])
+        steps = np.abs(np.diff(x, axis=0))
+        digits = 15 if ((steps > 0) & (steps < 1e-4 * sizes)).any() else 6
+        return [", ".join(f"{name}={plain(value, digits)}" for name, value in row.items()) for row in rows]
 
 
 def predictors_of(table: Table, inputs: list[str], labelled: list[str]) -> Predictors:
@@ -149,6 +151,8 @@ def select_rows(table: Table, where: str | None) -> tuple[Table, np.ndarray | sl
     """The rows for which `where` holds, their mask, and the count of those that lack what it asks about."""
     if where is None:
         return table, slice(None), 0
+    if not isinstance(where, str):
+        raise InputError('`where` must be text, such as "x > 0"; to use a mask, select the rows first.')
     holds = table.evaluate(where)
     if not np.isin(holds[~np.isnan(holds)], (0, 1)).all():
         raise InputError(f"`where` must be a condition, such as \"x > 0 and group == 'a'\", not `{where}`.")

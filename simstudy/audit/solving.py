@@ -64,8 +64,8 @@ def _inside_bounds(shape: Shape) -> Array:
 def _linear_solution(shape: Shape, data: Observations) -> Array | None:
     """One QR step from zero. It keeps digits that a solver which compares sums of squares cannot see."""
     offset, basis = shape.evaluate(np.zeros(len(shape.names)), data.x)
-    lengths = np.linalg.norm(basis, axis=1, keepdims=True)
-    if not np.isfinite(lengths.sum() + offset.sum()):
+    lengths = np.abs(basis).max(axis=1, keepdims=True)
+    if not (np.isfinite(lengths).all() and np.isfinite(offset).all()):
         return None
     lengths[lengths == 0] = 1.0
     basis, no_floor = basis / lengths, np.zeros(len(basis))

@@ -7,6 +7,7 @@ import numpy as np
 from simstudy.models.model import Target
 from simstudy.models.nonlinear import NonlinearModel
 from simstudy.numerics.arrays import Array
+from simstudy.numerics.fits import Fits
 
 _MOST_ROWS = 300  # the wide search sees no more of the data than this
 _WORK = 3e6  # starts × rows × p², which holds the wide search to a fraction of a second
@@ -26,10 +27,18 @@ def search_start(model: NonlinearModel, target: Target, given: Array | None = No
     count = int(np.clip(_WORK / (len(sample.y) * p**2), 100, 1000))
     wide = model.descend(sample, guesses(sample, count, p), 40, 1e-6)
     narrow = model.descend(sample, wide.theta[:12], 1000, 1e-10)
-    best = model.descend(target, narrow.theta[:1], 2000, 1e-22)
+    best = model.descend(target, _most_positive(model, sample, narrow), 2000, 1e-22)
     if given is not None and np.isfinite(own.rss[0]) and not best.rss[0] < 0.999 * own.rss[0]:
         return own.theta[0]
     return best.theta[0]
+
+
+def _most_positive(model: NonlinearModel, target: Target, found: Fits) -> Array:
+    """Of the fits that tie for best, the one (1, p) with the fewest minus signs: a sin(bx), not -a sin(-bx)."""
+    unsigned = model.descend(target, np.abs(found.theta[:1]), 1000, 1e-10)
+    thetas, rss = np.vstack([found.theta, unsigned.theta]), np.r_[found.rss, unsigned.rss]
+    ties = rss <= found.rss[0] * (1 + 1e-8) + 1e-26 * (target.y**2 @ target.weights)
+    return thetas[[np.argmin(np.where(ties, np.sum(thetas < 0, axis=1), np.inf))]]
 
 
 def thinned(target: Target) -> Target:

@@ -81,7 +81,9 @@ def cases():
         yield whole(f"fit, {n:,} rows", partial(our_fit, n), peers, partial(fits_agree, n), target)
         script = {"pandas and curve_fit script": partial(their_script, "fit", n)}
         yield whole(f"fit command, {n:,} rows", partial(our_command, "fit", n), script)
-    yield whole(f"audit, {REFITS:,} refits", our_audit, {"leastsq loop": their_audit}, audits_agree, {"leastsq loop": 30})
+    yield whole(
+        f"audit, {REFITS:,} refits", our_audit, {"leastsq loop": their_audit}, audits_agree, {"leastsq loop": 30}
+    )
     yield Case("audit, each refit of many", our_audit, {"leastsq loop": their_audit})
     options = "--reps", REFITS, "--at=" + ",".join(map(str, scipy_user.AT)), "--no-report"
     script = {"leastsq script": partial(their_script, "audit", 50, REFITS)}

@@ -133,7 +133,10 @@ class Audit:
         The calibrated band holds it as often as the level says by construction, so it has no coverage here.
         """
         pointwise, simultaneous = self.fit.quantile(self.level), self.fit.band_quantile(self.level)
-        bands: list[tuple[str, float, Any]] = [("pointwise", pointwise, self.replicates["quantile"]), ("simultaneous", simultaneous, simultaneous)]
+        bands: list[tuple[str, float, Any]] = [
+            ("pointwise", pointwise, self.replicates["quantile"]),
+            ("simultaneous", simultaneous, simultaneous),
+        ]
         rows = [
             {"band": name, "multiplier": multiplier, **with_mcse("coverage", coverage_of(self._farthest, limit))}
             for name, multiplier, limit in bands

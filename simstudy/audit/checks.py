@@ -1,6 +1,7 @@
 """An audit takes the fitted model as true. These tests of the residuals ask whether it may."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,7 +9,8 @@ from simstudy.audit.observations import Observations
 from simstudy.numerics.arrays import Array, Integers
 
 ALPHA = 0.01  # for each of three checks, so a sound model fails one about 3% of the time
-_LEAST_DF = 4
+_LEAST_DF, _FEW_DF = 4, 25
+_SELF_FITTED = 1e-8
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,15 @@ class Residuals:
     def df(self) -> int:
         return len(self.values) - len(self.span)
 
+    @cached_property
+    def unfitted(self) -> Array:
+        """1 - hᵢ, the share of each row's noise variance that is left in its residual."""
+        return 1 - np.sum(self.span**2, axis=0)
+
     @property
     def standardised(self) -> Array:
         """rᵢ/√(1 - hᵢ), which all have the noise's variance; 0 where a row fits itself."""
-        left = 1 - np.sum(self.span**2, axis=0)
-        return np.where(left > 1e-8, self.values / np.sqrt(np.maximum(left, 1e-8)), 0.0)
+        return self.values / np.sqrt(np.where(self.unfitted > _SELF_FITTED, self.unfitted, np.inf))
 
     def project(self, rows: Array) -> Array:
         """What a fit leaves of rows (..., n)."""
@@ -60,11 +66,10 @@ def _f_test(gain: float, terms: int, total: float, df: int) -> float:
     return float(fdtrc(terms, df - terms, max(gain, 0) / terms / (max(total - gain, 1e-30 * total) / (df - terms))))
 
 
-def _added_terms(values: Array, terms: Array, df: int, size: float) -> float:
-    """The F test of terms (k, n), whose lengths were about `size` before the model was projected out."""
+def _orthonormal(terms: Array, size: float) -> Array:
+    """Rows that span terms (k, n), whose lengths were about `size` before something was projected out of them."""
     _, singular, directions = np.linalg.svd(terms, full_matrices=False)
-    gains = directions[singular > 1e-6 * size] @ values
-    return _f_test(float(gains @ gains), len(gains), float(values @ values), df)
+    return directions[singular > 1e-6 * size]
 
 
 def _least(p_values: list[float]) -> float:
@@ -94,19 +99,32 @@ def lack_of_fit(residuals: Residuals) -> Check:
     count = min(len(residuals.span) + 2, df // 2, 40) if data.x.shape[1] == 1 else min(3, df // 2)
     for ranks in _directions(residuals) if df >= _LEAST_DF else ():
         waves = np.cos(np.pi * np.outer(np.arange(1, count + 1), ranks)) * scale
-        p_values.append(_added_terms(values, residuals.project(waves), df, float(np.linalg.norm(scale))))
+        gains = _orthonormal(residuals.project(waves), float(np.linalg.norm(scale))) @ values
+        p_values.append(_f_test(float(gains @ gains), len(gains), float(values @ values), df))
     return _worded("lack of fit", _least(p_values), "the residuals follow a pattern that the model misses")
 
 
 def unequal_variance(residuals: Residuals) -> Check:
-    """Glejser's test: does the size of the residuals change along the fitted values or the inputs?"""
-    free = np.sum(residuals.span**2, axis=0) < 1 - 1e-8
-    sizes, p_value = np.abs(residuals.standardised)[free], np.nan
-    if residuals.df >= _LEAST_DF:
-        ranks = [_ranks(column) for column in (*residuals.data.x.T, residuals.fitted)]
-        terms = np.array([*ranks, ranks[0] ** 2])[:, free]
-        centred = terms - terms.mean(axis=1, keepdims=True)
-        p_value = _added_terms(sizes - sizes.mean(), centred, len(sizes) - 1, np.sqrt(len(sizes)))
+    """Glejser's test: does the size of the residuals change along the fitted values or the inputs?
+
+    Few residuals are too closely tied to each other for its F distribution, so simulated ones stand in for it.
+    """
+    free = residuals.unfitted > _SELF_FITTED
+    ranks = [_ranks(column) for column in (*residuals.data.x.T, residuals.fitted)]
+    terms, p_value = np.array([*ranks, ranks[0] ** 2])[:, free], np.nan
+    if residuals.df >= _LEAST_DF and residuals.values.any():
+        basis = _orthonormal(terms - terms.mean(axis=1, keepdims=True), np.sqrt(len(free)))
+
+        def explained(values: Array) -> Array:
+            sizes = np.abs(values[..., free]) / np.sqrt(residuals.unfitted[free])
+            sizes -= sizes.mean(axis=-1, keepdims=True)
+            return np.sum((sizes @ basis.T) ** 2, axis=-1) / np.maximum(np.sum(sizes**2, axis=-1), 1e-300)
+
+        share = float(explained(residuals.values))
+        p_value = _f_test(share, len(basis), 1.0, terms.shape[1] - 1)
+        if residuals.df < _FEW_DF and not np.isnan(p_value):
+            simulated = explained(residuals.project(np.random.default_rng(0).standard_normal((1999, len(free)))))
+            p_value = (1 + np.count_nonzero(simulated >= share)) / (1 + len(simulated))
     return _worded("unequal variance", p_value, "the noise is larger in some places than in others")
 
 

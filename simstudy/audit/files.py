@@ -99,7 +99,7 @@ def _decoded(content: bytes, path: Path, encoding: str | None) -> str:
     """A byte-order mark decides, then UTF-8, then Windows. Statistical guessers mistake short UTF-8 files."""
     from bs4.dammit import UnicodeDammit
 
-    decoded = UnicodeDammit(content, [encoding] if encoding else [], user_encodings=["utf-8", "cp1252"])
+    decoded = UnicodeDammit(content or b" ", [encoding] if encoding else [], user_encodings=["utf-8", "cp1252"])
     text = decoded.unicode_markup or ""
     if "\0" in text:
         raise InputError(f"{path} is not text in a usual encoding; save it as UTF-8, or set `encoding`.")

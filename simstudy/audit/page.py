@@ -32,8 +32,8 @@ def write_report(audit: "Audit", folder: Path) -> Path:
         facts=[wording.fit_facts(audit.fit), *audit.fit.notes, wording.audit_facts(audit)],
         verdicts=summary["verdict"].value_counts().to_dict(),
         png=png,
-        summary=wording.cells(summary).drop(columns=["kind", "reason"]),
-        curve=formatted(audit.curve()),
+        summary=wording.audit_cells(audit),
+        curve=formatted(audit.curve().round({"multiplier": 3})),
         checks=formatted(audit.checks()),
     )
     files = {

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis.decision import CONTRADICTED, SUPPORTED
+from simstudy.analysis.decision import CONTRADICTED, INCONCLUSIVE, SUPPORTED
 from simstudy.numerics.fits import STATUS_MESSAGES
 from simstudy.report.tables import formatted, plain
 
@@ -68,7 +68,7 @@ def fit_facts(fit: "Fit") -> str:
     else:
         scale = f"residual sd {plain(fit.sigma, 6) or 'unknown'}"
     return (
-        f"{fit.n:,} rows, rank {plain(fit.rank)}, {plain(fit.df)} degrees of freedom; RSS {fit.rss:.6g}; {scale}. "
+        f"{fit.n:,} row{'s' * (fit.n > 1)}, rank {plain(fit.rank)}, {plain(fit.df)} degrees of freedom; RSS {fit.rss:.6g}; {scale}. "
         f"{percent(fit.level)} intervals by {_METHODS.get(method, method)}."
     )
 
@@ -131,6 +131,8 @@ def advice(audit: "Audit") -> list[str]:
 def _verdicts(audit: "Audit") -> list[str]:
     said, summary = [], audit.summary()
     summary["reason"] = summary["reason"].str.replace(r"^about .* decide$", "more refits would decide", regex=True)
+    order = summary["verdict"].map([SUPPORTED, CONTRADICTED, INCONCLUSIVE].index)
+    summary = summary.iloc[np.argsort(order, kind="stable")]
     for (verdict, reason), rows in summary.groupby(["verdict", "reason"], sort=False):
         names, low, high = listed(list(rows["target"])), rows["coverage"].min(), rows["coverage"].max()
         held = f"{low:.1%}" if f"{low:.1%}" == f"{high:.1%}" else f"{low:.1%} to {high:.1%}"
@@ -151,8 +153,15 @@ def audit_facts(audit: "Audit") -> str:
     )
 
 
+def audit_cells(audit: "Audit") -> pd.DataFrame:
+    """The columns of the summary that fit across a page."""
+    table = audit.summary()
+    hidden = ["kind", "se", "width", "reason", *["n_failed"] * (not table["n_failed"].any())]
+    text = cells(table).drop(columns=hidden, errors="ignore")
+    return text.rename(columns={"calibrated_lower": "cal. lower", "calibrated_upper": "cal. upper"})
+
+
 def audit_text(audit: "Audit") -> str:
-    table = audit.summary().drop(columns=["kind", "width", "width_mcse", "reason"])
-    text = cells(table if table["n_failed"].any() else table.drop(columns="n_failed")).drop(columns="se")
-    text = text.rename(columns={"calibrated_lower": "cal. lower", "calibrated_upper": "cal. upper"})
-    return "\n\n".join([wrapped([audit_facts(audit)]), text.to_string(index=False), wrapped(audit.advice)])
+    return "\n\n".join(
+        [wrapped([audit_facts(audit)]), audit_cells(audit).to_string(index=False), wrapped(audit.advice)]
+    )

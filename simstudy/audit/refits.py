@@ -61,7 +61,8 @@ class Refits:
             ses = np.sqrt(np.vstack([variance.T for _, variance in measured]))
             ses[:, fits.status == NOT_FINITE] = np.nan
         along = np.empty((len(self.points) - self.shown, len(fits.rss)), np.float32)
-        _studentise(*map(frozen, (fits.prediction, fits.unit_variance, fits.multiplier, self.truth[first:])), along)
+        unit, truth = frozen(fits.unit_variance), frozen(self.truth[first:])
+        _studentise(frozen(fits.prediction), unit, frozen(fits.multiplier), truth, along)
         columns: Columns = {
             "replicate": np.arange(scope.start, scope.stop),
             "status": fits.status.astype(np.int8),

@@ -68,8 +68,8 @@ def fit_facts(fit: "Fit") -> str:
     else:
         scale = f"residual sd {plain(fit.sigma, 6) or 'unknown'}"
     return (
-        f"{fit.n:,} row{'s' * (fit.n > 1)}, rank {plain(fit.rank)}, {plain(fit.df)} degrees of freedom; RSS {fit.rss:.6g}; {scale}. "
-        f"{percent(fit.level)} intervals by {_METHODS.get(method, method)}."
+        f"{fit.n:,} row{'s' * (fit.n > 1)}, rank {plain(fit.rank)}, {plain(fit.df)} degrees of freedom; "
+        f"RSS {fit.rss:.6g}; {scale}. {percent(fit.level)} intervals by {_METHODS.get(method, method)}."
     )
 
 

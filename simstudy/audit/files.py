@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import mode
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -186,11 +187,12 @@ def _without_furniture(body: pd.DataFrame, header: list[str], path: Path) -> tup
     """The data alone: no blank rows, comments, units or repeated headers, and no totals or remarks below it."""
     if body.empty:
         raise InputError(f"{path} has column names but no data; add some rows.")
-    text = body.astype("string").apply(lambda cells: cells.str.strip())
-    filled, width = (text != "").to_numpy(bool), len(header)
-    is_comment = text.iloc[:, 0].str.match(r"#(\s|#|$)").to_numpy(bool)
-    is_header = (text.iloc[:, :width] == (header + [""] * text.shape[1])[: min(width, text.shape[1])]).all(axis=1)
-    kept = filled.any(axis=1) & ~is_comment & ~is_header.to_numpy(bool)
+    text, width = body.astype("string[pyarrow]").apply(lambda cells: cells.str.strip()), len(header)
+    columns = [cells for _, cells in text.items()]
+    filled = np.array([(cells != "").to_numpy(bool) for cells in columns]).T
+    is_comment = (columns[0].str.startswith(("# ", "##")) | (columns[0] == "#")).to_numpy(bool)
+    is_header = np.all([(cells == name).to_numpy(bool) for cells, name in zip(columns, header, strict=False)], axis=0)
+    kept = filled.any(axis=1) & ~is_comment & ~is_header
     rows = kept.nonzero()[0]
     left_out = [rows[0]] if len(rows) > 1 and _is_units(text.iloc[rows[0]], text.iloc[rows[1]]) else []
     for row in rows[:0:-1]:

@@ -29,8 +29,8 @@ def plain_numbers(cells: pd.Series) -> Array | None:
 def read_numbers(text: pd.Series, mark: str) -> tuple[Array, np.ndarray]:
     """Tidy text read with a decimal `mark`: the values, and which cells are neither numbers nor missing."""
     grouping = f"[{OTHER_MARK[mark]}{_SPACING}]"
-    whole = rf"(?:[1-9]\d{{0,2}}(?:{grouping}\d{{3}})+|\d+)"
-    pattern = rf"(?i)[-+]?(?:(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?|inf|infinity)"
+    whole = rf"(?:[1-9][0-9]{{0,2}}(?:{grouping}[0-9]{{3}})+|[0-9]+)"
+    pattern = rf"(?i)[-+]?(?:(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity)"
     text = text.str.replace("−", "-")
     valid = text.str.fullmatch(pattern).fillna(False).to_numpy(bool)
     values = plain_numbers(text.where(valid).str.replace(grouping, "", regex=True).str.replace(",", "."))

@@ -1,0 +1,91 @@
+"""An audit as the engine sees it: one cell that draws from the fit and fits again."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from simstudy.audit.noises import Noise
+from simstudy.audit.observations import Observations
+from simstudy.audit.quantities import Quantity, measure
+from simstudy.audit.shapes import bind
+from simstudy.engine.cells import Columns, Needs, Output
+from simstudy.engine.rows import concatenate
+from simstudy.engine.streams import Scope
+from simstudy.models.model import Batch, Fitter
+from simstudy.numerics.arrays import Array, frozen
+from simstudy.numerics.fits import NOT_FINITE, scaled_variance
+from simstudy.numerics.jit import jit
+from simstudy.regression.methods import Method
+
+
+@dataclass(frozen=True)
+class Refits:
+    """Targets are the `quantities`, then the first `shown` points; the other points trace the whole curve.
+
+    A replicate records "error j" and "se j" for each target j, and only "t j" = |error|/se along the curve.
+    """
+
+    model: Any
+    domain: Array
+    data: Observations
+    method: Method
+    start: Array | None
+    signal: Array  # (n,)
+    noise: Noise
+    quantities: tuple[Quantity, ...]
+    points: Array  # (m, d)
+    shown: int
+    truth: Array  # of the quantities, then at all the points
+    level: float
+    needs: Needs
+    code: Mapping[str, Any]
+
+    def prepare(self) -> Fitter:
+        fitter = bind(self.model, self.domain, self.data, self.points, self.method.rule(1.0))
+        return self.method.wrap(fitter, self.data.root_weights)
+
+    def draw(self, prepared: Fitter, rng: np.random.Generator, scope: Scope) -> Array:
+        y = self.noise.draw(rng, (self.needs.batch, len(self.signal))) * (self.noise.scale / self.data.scale)
+        y += self.signal
+        return frozen(y)
+
+    def analyse(self, prepared: Fitter, data: Array, scope: Scope) -> Columns:
+        fits = prepared(Batch(data, scope.rng, rows=scope.rows, start=self.start, detail=bool(self.quantities)))
+        rule, first = self.method.rule(1.0), len(self.truth) - len(self.points)
+        with np.errstate(all="ignore"):
+            at = fits.prediction[:, : self.shown], scaled_variance(fits.unit_variance[:, : self.shown], fits.multiplier)
+            measured = [*(measure(each, fits, rule.drop_null_space) for each in self.quantities), at]
+            errors = np.vstack([values.T for values, _ in measured]) - self.truth[: first + self.shown, None]
+            ses = np.sqrt(np.vstack([variance.T for _, variance in measured]))
+            ses[:, fits.status == NOT_FINITE] = np.nan
+        along = np.empty((len(self.points) - self.shown, len(fits.rss)), np.float32)
+        unit, truth = frozen(fits.unit_variance), frozen(self.truth[first:])
+        _studentise(frozen(fits.prediction), unit, frozen(fits.multiplier), truth, along)
+        columns: Columns = {
+            "replicate": np.arange(scope.start, scope.stop),
+            "status": fits.status.astype(np.int8),
+            "quantile": rule.quantile(fits.df, self.level),
+        }
+        for name, rows in (("error", errors), ("se", ses), ("t", along)):
+            columns |= {f"{name} {j}": row for j, row in enumerate(rows)}
+        return columns
+
+    def collect(self, prepared: Fitter, results: list[Columns]) -> Output:
+        return Output(concatenate([(len(columns["replicate"]), columns) for columns in results]))
+
+    def show(self, data: Array, row: int) -> Any:
+        return self.data.predictors.frame(self.data.x).assign(**{self.data.response: data[row]})
+
+
+@jit
+def _studentise(prediction: Array, unit: Array, multiplier: Array, truth: Array, out: np.ndarray) -> None:
+    """out (g, B) = |error|/se at the last g of the m points; NaN where a prediction (B, m) is not estimable."""
+    skipped = len(truth) - len(out)
+    for b in range(len(prediction)):
+        row = b % len(unit)
+        for j in range(skipped, len(truth)):
+            variance = unit[row, j] * multiplier[b]
+            t = abs(prediction[b, j] - truth[j]) / np.sqrt(variance)
+            out[j - skipped, b] = t if variance < np.inf else np.nan

@@ -152,6 +152,14 @@ def test_a_hopeless_cell_stops_early_with_the_traceback(caplog):
         run(generate, analyse, {"n": [1]})
 
 
+def test_spawned_generators_are_reproducible_and_distinct():
+    study = ss.Study(
+        lambda rng: [each.random() for each in (*rng.spawn(2), *rng.spawn(1), rng)], lambda data: dict(enumerate(data))
+    )
+    first, second = (ss.run(study, 20, n_jobs=1).replicates()[list("0123")].to_numpy() for _ in range(2))
+    assert first.tolist() == second.tolist() and len(np.unique(first)) == 80
+
+
 def test_replay_rebuilds_the_data_and_raises():
     def analyse(data, rng):
         assert data[0] < 1.5, data[0]

@@ -3,11 +3,10 @@
 import time
 from dataclasses import dataclass
 
-from threadpoolctl import threadpool_limits
-
 from simstudy.api.reading import shard_range
 from simstudy.api.running import Invocation
 from simstudy.engine.blocks import Prepared, run_block
+from simstudy.engine.limits import one_thread
 from simstudy.engine.schedule import Lane, gaps, make_lanes
 from simstudy.engine.store import Store, open_store
 
@@ -47,7 +46,7 @@ def forecast(invocation: Invocation) -> Forecast:
 def _trial(lane: Lane) -> tuple[float, float, float, float]:
     """Seconds to prepare and per replicate; bytes per node of sums and per replicate."""
     cache, count, began = Prepared(), 1 if lane.needs.divisible else lane.needs.batch, time.perf_counter()
-    with threadpool_limits(1):
+    with one_thread():
         done = run_block(lane.jobs, 0, count, cache)
         if time.perf_counter() - began < 2 or lane.needs.seconds is not None:  # the first block may have compiled
             cache = Prepared()

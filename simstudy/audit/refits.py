@@ -52,7 +52,9 @@ class Refits:
         return frozen(y)
 
     def analyse(self, prepared: Fitter, data: Array, scope: Scope) -> Columns:
-        fits = prepared(Batch(data, scope.rng, rows=scope.rows, start=self.start, detail=bool(self.quantities)))
+        fits = prepared(
+            Batch(data, scope.rng, rows=scope.rows, start=self.start, detail=bool(self.quantities), lean=True)
+        )
         rule, first = self.method.rule(1.0), len(self.truth) - len(self.points)
         with np.errstate(all="ignore"):
             at = fits.prediction[:, : self.shown], scaled_variance(fits.unit_variance[:, : self.shown], fits.multiplier)

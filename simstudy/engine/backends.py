@@ -11,10 +11,10 @@ from functools import lru_cache
 from typing import Any
 
 from joblib import Parallel, delayed, effective_n_jobs, parallel_config
-from threadpoolctl import threadpool_limits
 
 from simstudy.engine.blocks import Done, Prepared, run_block
 from simstudy.engine.cells import Job
+from simstudy.engine.limits import one_thread
 from simstudy.engine.remote import Death, Parcel, pack, run_parcel, start_worker, this_process
 from simstudy.engine.schedule import Block
 from simstudy.errors import InputError, one_of
@@ -99,7 +99,7 @@ def _each_finished(parallel: Parallel, blocks: Sequence[Block], call: Callable[[
 def _thread_pool(workers: int) -> Iterator[Pool]:
     cache = Prepared()
     with (
-        threadpool_limits(1),
+        one_thread(),
         Parallel(workers, backend="threading", return_as="generator_unordered", batch_size=1) as parallel,
     ):
 

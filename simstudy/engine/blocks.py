@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from simstudy.engine.cells import Job, Output
+from simstudy.engine.limits import one_thread
 from simstudy.engine.streams import Scope, globals_restored
 
 _PREPARED_BYTES = 200e6
@@ -71,7 +71,7 @@ def run_block(
         began = time.perf_counter()
         with globals_restored() if is_python else nullcontext():
             prepared = [cache.get(job) for job in jobs]
-            with threadpool_limits(1) if is_python else nullcontext(), time_limit():
+            with one_thread() if is_python else nullcontext(), time_limit():
                 ready = time.perf_counter()
                 scope = Scope(jobs[0].seed, jobs[0].recipe.needs.stream, shared=len(jobs) > 1)
                 results = (_simulate_python if is_python else _simulate)(jobs, prepared, start, stop, scope)
@@ -111,7 +111,7 @@ def replay(job: Job, replicate: int, analyse: bool = True) -> tuple[Any, Output 
     batch = replicate // needs.batch
     scope = Scope(job.seed, needs.stream, batch, batch * needs.batch, replicate, replicate + 1)
     scope.foreground = scope.seeds_globals = scope.shared = True
-    with globals_restored(), threadpool_limits(1):
+    with globals_restored(), one_thread():
         prepared = recipe.prepare()
         data = recipe.draw(prepared, scope.rng("data"), scope)
         output = recipe.collect(prepared, [recipe.analyse(prepared, data, scope)]) if analyse else None

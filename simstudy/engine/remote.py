@@ -17,10 +17,10 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 import cloudpickle
-from threadpoolctl import threadpool_limits
 
 from simstudy.engine.blocks import Done, Prepared, run_block
 from simstudy.engine.cells import Job
+from simstudy.engine.limits import one_thread
 from simstudy.errors import InputError
 
 _EXCHANGED = ("request", "answer", "timeout")
@@ -87,7 +87,7 @@ def _run_here(parcel: Parcel, timeout_log: Path) -> Done:
     jobs = _unpack(parcel.run, parcel.jobs)
     at_home = parcel.sender == this_process()
     if not at_home and jobs[0].recipe.needs.seconds is not None:
-        threadpool_limits(1)  # never restored: a worker's other threads may be in mid-block
+        one_thread()  # never restored: a worker's other threads may be in mid-block
     limit = partial(_exit_after, None if at_home else parcel.timeout, timeout_log)
     return run_block(jobs, parcel.start, parcel.stop, _cache_for(parcel.run), limit)
 

@@ -9,11 +9,21 @@ from typing import Any
 from warnings import WarningMessage
 
 import numpy as np
+from numpy.random.bit_generator import ISpawnableSeedSequence
 
 
-def _entropy(seed: int, stream: str, purpose: str, batch: int) -> np.ndarray:
-    name = f"{seed}/{stream}/{purpose}/{batch}".encode()
-    return np.frombuffer(hashlib.blake2b(name, digest_size=16).digest(), "<u4").astype(np.uint32, copy=False)
+class _Name(ISpawnableSeedSequence):
+    """Seeds a generator with a hash of its name, in a third of the time that a `SeedSequence` takes."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.spawned = name, 0
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> np.ndarray:
+        return np.frombuffer(hashlib.shake_128(self.name.encode()).digest(8 * n_words), dtype, n_words)
+
+    def spawn(self, n_children: int) -> list["_Name"]:
+        self.spawned += n_children
+        return [_Name(f"{self.name}/{child}") for child in range(self.spawned - n_children, self.spawned)]
 
 
 @dataclass(slots=True)
@@ -38,15 +48,16 @@ class Scope:
         return slice(self.start - self.first, self.stop - self.first)
 
     def rng(self, purpose: str) -> np.random.Generator:
-        return np.random.Generator(np.random.SFC64(_entropy(self.seed, self.stream, purpose, self.batch)))
+        name: Any = _Name(f"{self.seed}/{self.stream}/{purpose}/{self.batch}")
+        return np.random.Generator(np.random.SFC64(name))
 
     def enter(self, purpose: str) -> None:
         """Call before users' code: it gives NumPy's and Python's global generators a stream of their own."""
         if self.seeds_globals:
             self.check_globals()
-            entropy = _entropy(self.seed, self.stream, "global " + purpose, self.batch)
-            np.random.seed(entropy)
-            random.seed(entropy.tobytes() + b"python")
+            words = _Name(f"{self.seed}/{self.stream}/global {purpose}/{self.batch}").generate_state(8)
+            np.random.seed(words[:4])
+            random.seed(words[4:].tobytes())
             self._seeded_state = None if self.globals_used else _global_state()
 
     def check_globals(self) -> bool:

@@ -101,6 +101,7 @@ class LinearModel(Penalised):
                 at_points,
                 rule=setting.rule,
                 detail=batch.detail,
+                residuals=batch.detail,
                 linear_scale=typical * np.sqrt(n),
             )
             parts.append(fits)
@@ -114,4 +115,4 @@ class OnDesign:
     smoother: Smoother
 
     def __call__(self, batch: Batch) -> Fits:
-        return take_rows(self.smoother.fit(batch.y, batch.detail), batch.rows)
+        return take_rows(self.smoother.fit(batch.y, batch.detail, batch.detail or not batch.lean), batch.rows)

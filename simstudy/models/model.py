@@ -55,6 +55,7 @@ class Batch:
     rows: slice | None = None
     start: Array | None = None  # (p,), in place of the model's own starts
     detail: bool = False
+    lean: bool = False  # no need for residuals with the detail, nor for parameters without it
 
     @property
     def wanted(self) -> range:

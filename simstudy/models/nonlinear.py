@@ -110,7 +110,17 @@ class NonlinearModel(Penalised):
             assert x is not None
             starts = batch.take(starter(batch)) if batch.start is None else batch.start[None, None]
             y = batch.take(batch.y)
-            return fit_batch(compiled.kernel, problem, x, y, starts, points, rule=setting.rule, detail=batch.detail)
+            return fit_batch(
+                compiled.kernel,
+                problem,
+                x,
+                y,
+                starts,
+                points,
+                rule=setting.rule,
+                detail=batch.detail,
+                residuals=batch.detail and not batch.lean,
+            )
 
         return fit
 

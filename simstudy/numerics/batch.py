@@ -21,7 +21,7 @@ class _Request(NamedTuple):
     linear: bool
     leverage_power: float  # negative for a constant noise scale
     drop_null_space: bool
-    detail: bool
+    residuals: bool
 
 
 class _Output(NamedTuple):
@@ -50,11 +50,13 @@ def fit_batch(
     *,
     rule: VarianceRule,
     detail: bool = False,
+    residuals: bool = False,
     linear_scale: Array | None = None,
 ) -> Fits:
     """Fit each row of y (B, n), keeping the best of k starts, and predict at points (d, m).
 
     x is (B, d, n) and starts (B, k, p); either may have one entry that all fits share.
+    `detail` keeps each fit's root, and `residuals` its residuals and leverages too.
     `linear_scale` (p,), the least scale of each column, declares the model linear: one exact step solves it.
     """
     (count, n), p, m = y.shape, starts.shape[2], points.shape[1]
@@ -68,8 +70,8 @@ def fit_batch(
         np.empty(count),
         np.empty(count, np.int64),
         np.empty(count, np.int64),
-        np.zeros((kept, n)),
-        np.zeros((kept, n)),
+        np.zeros((count if residuals else 1, n)),
+        np.zeros((count if residuals else 1, n)),
         np.zeros((kept, p, p)),
         np.zeros(kept, np.int64),
         np.ones((kept, p)),
@@ -85,7 +87,7 @@ def fit_batch(
         linear_scale is not None,
         -1.0 if rule.leverage_power is None else float(rule.leverage_power),
         bool(rule.drop_null_space),
-        bool(detail),
+        bool(residuals),
     )
     _fit_all(kernel, objective, request, frozen(x), frozen(y), frozen(starts), out)
     return Fits(
@@ -108,7 +110,7 @@ def _fit_all(
 ) -> None:
     n, p, m = y.shape[1], starts.shape[2], request.points.shape[1]
     work = workspace(objective, n)
-    needs_hat = request.detail or request.leverage_power >= 0.0 or objective.penalty > 0.0
+    needs_hat = request.residuals or request.leverage_power >= 0.0 or objective.penalty > 0.0
     buffers = np.empty((len(work.system), m)), np.empty((2, m)), np.empty((p if needs_hat else 0, n)), np.empty(p)
     _fit_each(kernel, objective, request, x, y, starts, out, work, buffers)
 
@@ -151,11 +153,15 @@ def _fit_each(
         if status != NOT_FINITE:
             rank = _factorise_at_solution(request, n, work, theta, root, scale)
         q, df = float(rank), float(n - rank)
-        if rank >= 0 and (needs_hat or request.linear):
+        if request.linear:  # what Gram-Schmidt left of y is the residual, if it took out all the rows that count
+            rss = row_dot(work.system, p, p, n)
+        if rank >= 0 and (needs_hat or (request.linear and rank < p)):
             linearise(kernel, objective, inputs, response, theta, work.system)
             rss = row_dot(work.system, p, p, n)
             if needs_hat:
-                q, df = _use_hat_matrix(objective, request, work.system, root, rank, hat_basis, out, slot)
+                q, df = _use_hat_matrix(
+                    objective, request, work.system, root, rank, hat_basis, out, b % len(out.leverage)
+                )
 
         kernel(theta, request.points, objective.shape, at_points)
         total = 0.0

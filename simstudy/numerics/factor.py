@@ -84,6 +84,22 @@ def cholesky(matrix: Array, added: Array, p: int, least_pivot: float, out: Array
 
 
 @jit_inner
+def _take_out(a: Array, i: int, j: int, share: float, following: int) -> float:
+    """a[i] -= share · a[j]; returns the new a[i] · a[following]."""
+    product = 0.0
+    if following == i:
+        for t in range(a.shape[1]):
+            a[i, t] -= share * a[j, t]
+            product += a[i, t] ** 2
+    else:
+        for t in range(a.shape[1]):
+            left = a[i, t] - share * a[j, t]
+            product += left * a[following, t]
+            a[i, t] = left
+    return product
+
+
+@jit_inner
 def orthogonalise(a: Array, p: int, k: int, out: Array) -> None:
     """QR by modified Gram-Schmidt on the first p of k rows, which are overwritten; L goes to `out`.
 
@@ -91,15 +107,15 @@ def orthogonalise(a: Array, p: int, k: int, out: Array) -> None:
     A row that depends on earlier ones gets a zero column.
     """
     length = a.shape[1]
-    for j in range(p):
-        left = row_dot(a, j, j, length)
-        independent = left > DEPENDENT**2 * (left + row_dot(out, j, j, j))
-        out[j, j] = math.sqrt(left) if independent else 0.0
-        for i in range(j + 1, k):
-            share = row_dot(a, i, j, length) / left if independent else 0.0
-            out[i, j] = share * out[j, j]
-            for t in range(length):
-                a[i, t] -= share * a[j, t]
+    for i in range(k):
+        # Each pass takes one earlier row out of this one, and finds its product with the next.
+        count, product = min(i, p), row_dot(a, i, 0, length)
+        for j in range(count):
+            out[i, j] = product / out[j, j] if out[j, j] > 0.0 else 0.0
+            share = out[i, j] / out[j, j] if out[j, j] > 0.0 else 0.0
+            product = _take_out(a, i, j, share, j + 1 if j + 1 < count else i)
+        if i < p:
+            out[i, i] = math.sqrt(product) if product > DEPENDENT**2 * (product + row_dot(out, i, i, i)) else 0.0
 
 
 @jit_merged

@@ -82,7 +82,7 @@ class Bootstrap(Method):
         return partial(self._fit, fitter, 1.0 if root_weights is None else root_weights)
 
     def _fit(self, fitter: Fitter, root_weights: Array | float, batch: Batch) -> Fits:
-        fits = fitter(replace(batch, detail=True))
+        fits = fitter(replace(batch, detail=True, lean=False))
         assert fits.detail
         variance = np.broadcast_to(fits.unit_variance, fits.prediction.shape).copy()
         thetas = np.full((len(variance), self.resamples, fits.theta.shape[1] if batch.detail else 0), np.nan)
@@ -97,15 +97,26 @@ class Bootstrap(Method):
             start = fits.theta[index] if fits.theta.size else None
             for first in range(0, self.resamples, step):
                 signs = random_signs(rng, (min(step, self.resamples - first), len(residuals)))
-                refits.append(fitter(Batch(batch.y[row] - residuals + signs * scales, x=x, start=start)))
-            predictions = np.concatenate([each.prediction[each.status != NOT_FINITE] for each in refits])
-            spread = predictions.var(axis=0, ddof=1) if len(predictions) > 1 else np.nan
+                refits.append(
+                    fitter(Batch(batch.y[row] - residuals + signs * scales, x=x, start=start, lean=not batch.detail))
+                )
+            spread = _variance_over(refits)
             variance[index] = np.where(np.isinf(variance[index]), np.inf, spread)
             if batch.detail:
                 thetas[index] = np.concatenate([each.theta for each in refits])
         detail = replace(fits.detail, resampled=thetas) if batch.detail else None
         multiplier = np.where(np.isnan(fits.multiplier), np.nan, 1.0)
         return replace(fits, unit_variance=variance, multiplier=multiplier, detail=detail)
+
+
+def _variance_over(refits: list[Fits]) -> Array | float:
+    """The variance (m,) of the usable refits' predictions."""
+    usable = [each.prediction[each.status != NOT_FINITE] for each in refits]
+    predictions = usable[0] if len(usable) == 1 else np.concatenate(usable)
+    if len(predictions) < 2:
+        return np.nan
+    predictions -= predictions.mean(axis=0)
+    return np.einsum("rm,rm->m", predictions, predictions) / (len(predictions) - 1)
 
 
 def random_signs(rng: np.random.Generator, size: tuple[int, int]) -> np.ndarray:

@@ -131,7 +131,9 @@ class Regression:
         return Data(x, frozen(y))
 
     def analyse(self, prepared: _Prepared, data: Data, scope: Scope) -> _Scored:
-        fits = prepared.fitter(Batch(data.y, scope.rng, data.x if prepared.design is None else None, scope.rows))
+        fits = prepared.fitter(
+            Batch(data.y, scope.rng, data.x if prepared.design is None else None, scope.rows, lean=True)
+        )
         quantile, ok = prepared.rule.quantile(fits.df), fits.status != NOT_FINITE
         variance = frozen(fits.unit_variance), frozen(fits.multiplier)
         scores, ranges, sums = score(

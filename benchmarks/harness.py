@@ -28,6 +28,7 @@ class Case:
     check: Callable[[], str] | None = None
     targets: Mapping[str, float] = field(default_factory=dict)
     per_replicate: bool = True
+    is_slow: bool = False  # a whole job is then run just once, and replicates are timed for longer
 
 
 def timed(function, *arguments):
@@ -36,16 +37,17 @@ def timed(function, *arguments):
     return time.perf_counter() - began
 
 
-def seconds_per_unit(function, per_replicate, seconds):
+def seconds_per_unit(function, case, seconds):
     """Warm: compiling, and starting workers, are timed in cases of their own."""
-    if not per_replicate:
-        function()
-        return min(timed(function) for _ in range(3))
-    reps = 2 * WORKERS
+    if not case.per_replicate:
+        return timed(function) if case.is_slow else min([timed(function) for _ in range(4)][1:])
+    reps, seconds = 2 * WORKERS, seconds * (5 if case.is_slow else 1)
     function(reps)
-    while (took := timed(function, reps)) < 0.7 * seconds:
+    while True:
+        took = timed(function, reps)
+        if took >= 0.7 * seconds and (took := min(took, timed(function, reps))) >= 0.5 * seconds:
+            return took / reps
         reps = int(reps * min(20, 1.1 * seconds / took))
-    return min(took, timed(function, reps)) / reps
 
 
 def on_all_cores(job, reps):
@@ -75,11 +77,11 @@ def run_case(case, seconds, only=None):
         agreement = case.check() if case.check else ""
     except AssertionError as error:
         agreement = f"DISAGREE: {' '.join(str(error).split())[:100]}"
-    ours = seconds_per_unit(case.ours, case.per_replicate, seconds)
+    ours = seconds_per_unit(case.ours, case, seconds)
     if not case.peers:
         yield f"| {case.name} | {duration(ours)} | | | | | {agreement} |"
     for index, (name, peer) in enumerate(pair for pair in case.peers.items() if (only or "") in pair[0]):
-        theirs = seconds_per_unit(peer, case.per_replicate, seconds)
+        theirs = seconds_per_unit(peer, case, seconds)
         target = case.targets.get(name)
         aim = "" if target is None else f"{target:.2g}×" + (" **missed**" if theirs / ours < target else "")
         start, end = (f"{case.name} | {duration(ours)}", agreement) if index == 0 else (" | ", "")

@@ -1,6 +1,6 @@
 """Studies of formulas and networks, against a scipy loop and two batched solvers."""
 
-from functools import partial
+from functools import cache, partial
 
 import curves
 import numpy as np
@@ -31,17 +31,14 @@ def problem_of(study, model, jacobian):
 def case(name, settings, model, target, contenders=tuple(PEERS), checked=256):
     study = ss.regression_study(points=200, **settings)
     jacobian = getattr(curves, f"{model.__name__}_jacobian")
-    found = []
-
-    def problem():
-        return (found or found.append(problem_of(study, model, jacobian)) or found)[0]
+    problem = cache(partial(problem_of, study, model, jacobian))
 
     def check():
         y = problem()[1][:checked]
         ours = ss.run(study, reps=len(y)).replicates()
         answers = {name: PEERS[name](problem()[0], y) for name in contenders}
         excess = {name: ours["rss"].mean() / rss.mean() - 1 for name, (rss, _, _) in answers.items()}
-        assert excess["scipy loop"] < 1e-3, f"mean RSS {excess}"
+        assert excess["scipy loop"] < 1e-3, f"mean RSS {excess['scipy loop']:+.3%}"
         if model is not curves.network:  # networks stop in different local minima
             for rss, _, unit in answers.values():
                 variance = unit.mean(axis=1) * rss / (y.shape[1] - len(problem()[0].start))
@@ -57,6 +54,7 @@ def case(name, settings, model, target, contenders=tuple(PEERS), checked=256):
         {name: partial(peer, name) for name in contenders},
         check,
         {name: target if name == "scipy loop" else 2 for name in contenders},
+        is_slow=checked < 10,
     )
 
 
@@ -87,7 +85,7 @@ def cases():
     yield case("Damped wave, n=30", WAVE(n=30), curves.damped_wave, 50)
     yield case("Logistic, n=1,000", LOGISTIC(n=1000), curves.logistic, 10)
     yield case("Network, 2 nodes, n=200", network(2, 200), curves.network, 20)
-    yield case("Network, 8 nodes, n=200", network(8, 200), curves.network, 15, checked=64)
+    yield case("Network, 8 nodes, n=200", network(8, 200), curves.network, 15, checked=128)
     yield case("Network, 202 parameters, n=1,000", network(67, 1000), curves.network, 8, tuple(PEERS)[:2], checked=2)
 
     settings = LOGISTIC(n=50)
@@ -98,4 +96,5 @@ def cases():
         "Logistic, n=50: the command, stored, 3,000,000 replicates",
         lambda: command(*words, "reps=3e6", "report=false"),
         per_replicate=False,
+        is_slow=True,
     )

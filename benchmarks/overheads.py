@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -16,8 +16,9 @@ TINY = ("n=20", "model_size=3", "reps=10", "report=false")
 SCRATCH = tempfile.TemporaryDirectory()
 
 
-def once(name, ours, peers=None, target=None):
-    return Case(name, ours, peers or {}, targets=dict.fromkeys(peers or (), target), per_replicate=False)
+def once(name, ours, peers=None, target=None, is_slow=False):
+    targets = dict.fromkeys(peers or (), target)
+    return Case(name, ours, peers or {}, targets=targets, per_replicate=False, is_slow=is_slow)
 
 
 def sweep(cells, *extra):
@@ -29,16 +30,15 @@ def cold(*arguments):
         command(*arguments)
 
 
-@cache
 def folder(reps):
     out = Path(SCRATCH.name, str(reps))
     command("experiment=imse", f"reps={reps}", f"out={out}", "report=false")
     return out
 
 
-def with_pandas(reps):
+def with_pandas(out):
     return (
-        pd.read_parquet(folder(reps) / "replicates")
+        pd.read_parquet(out / "replicates")
         .groupby("cell", observed=True)
         .agg(dict.fromkeys(["ise", "spread", "var_estimated", "covered"], ("mean", "sem", "median")))
     )
@@ -48,23 +48,24 @@ def cases():
     yield once("simstudy --help", partial(command, "--help"), IMPORTS)
     yield once("import simstudy", partial(python, "-c", "import simstudy"), IMPORTS)
     yield once("A tiny sweep, without report", partial(sweep, 4), IMPORTS, 1 / 2.5)
-    yield once("A tiny sweep, first time ever", partial(cold, *TINY))
-    yield once("A tiny network, first time ever", partial(cold, "model=mlp", *TINY))
-    yield once(
-        "200 tiny cells", partial(sweep, 200), {"Hydra's stock sweeper": partial(sweep, 200, "hydra/sweeper=basic")}, 10
-    )
-    network = ss.regression_study(truth="magic", model="mlp", model_size=3, n=120, sigma=0.05)
-    job = partial(ss.run, network, 40_000, progress=False)
-    yield once("Two cores against one", partial(job, n_jobs=2), {"one core": partial(job, n_jobs=1)}, 1.8)
+    yield once("A tiny sweep, first time ever", partial(cold, *TINY), is_slow=True)
+    yield once("A tiny network, first time ever", partial(cold, "model=mlp", *TINY), is_slow=True)
+    stock = {"Hydra's stock sweeper": partial(sweep, 200, "hydra/sweeper=basic")}
+    yield once("200 tiny cells", partial(sweep, 200), stock, 10, is_slow=True)
+    job = partial(ss.run, ss.regression_study(truth="magic", model="mlp", model_size=3, n=120), progress=False)
+    job(2)
+    one_core = {"one core": partial(job, 60_000, n_jobs=1)}
+    yield once("Two cores against one", partial(job, 60_000, n_jobs=2), one_core, 1.8, is_slow=True)
     for reps in (200, 40_000):
-        size, results = f"54 cells × {reps:,}", lambda reps=reps: ss.load(folder(reps))
-        yield once(f"load, {size}", results)
-        yield once(
-            f"load and summary, {size}",
-            lambda load=results: load().summary(),
-            {"pandas groupby": partial(with_pandas, reps)},
-        )
-        yield once(f"load and verdicts, {size}", lambda load=results: load().verdicts())
-        yield once(f"load and report, {size}", lambda load=results: load().report())
-        for name in ("summary", "verify", "report") if reps > 200 else ("summary", "report"):
-            yield once(f"simstudy {name}, {size}", lambda name=name, reps=reps: command(name, folder(reps)))
+        yield from reading(folder(reps), f"54 cells × {reps:,}")
+
+
+def reading(out, size):
+    yield once(f"load, {size}", partial(ss.load, out))
+    yield once(
+        f"load and summary, {size}", lambda: ss.load(out).summary(), {"pandas groupby": partial(with_pandas, out)}
+    )
+    yield once(f"load and verdicts, {size}", lambda: ss.load(out).verdicts())
+    yield once(f"load and report, {size}", lambda: ss.load(out).report(), is_slow=True)
+    for name in ("summary", "report"):
+        yield once(f"simstudy {name}, {size}", partial(command, name, out), is_slow=True)

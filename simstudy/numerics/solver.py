@@ -230,6 +230,20 @@ def _is_flat(objective: Objective, work: Workspace, negligible: float) -> bool:
     return True
 
 
+@jit_merged
+def _radius_factor(ratio: float, shrunk: bool) -> float:
+    """How the radius changes, given the actual fall over the predicted one.
+
+    After a step that is kept it changes smoothly (Nielsen, 1999), which in a curved valley wastes far fewer
+    steps than doubling and halving. After a failure it goes to the minimum of the parabola along the step.
+    """
+    if ratio <= 1e-4:
+        return max(1.0 / (2.0 - ratio), 0.1)
+    if abs(ratio - 1.0) < 1e-3 and not shrunk:
+        return 8.0
+    return 1.0 / max(0.5, 1.0 - (2.0 * ratio - 1.0) ** 3)
+
+
 @jit_inner
 def minimise(
     kernel: Kernel, objective: Objective, x: Array, y: Array, theta: Array, work: Workspace, known: Array
@@ -304,11 +318,8 @@ def minimise(
                 theta[j] = work.trial[j]
         if done:
             return value, CONVERGED, iterations, system_is_current
-        if ratio < 0.25 and not polishing:
-            # The minimum of the parabola through the two values and the slope, kept within [0.1, 0.5].
-            factor = min(max(1.0 / (2.0 - ratio), 0.1), 0.5)
-            radius, damping, shrunk = factor * min(radius, length), damping / factor, True
-        elif ratio > 0.75:
-            factor = 8.0 if abs(ratio - 1.0) < 1e-3 and not shrunk else 2.0
-            radius, damping, shrunk = max(radius, factor * length), damping / factor, False
+        if not polishing:
+            factor = _radius_factor(ratio, shrunk)
+            radius = factor * min(radius, length) if factor < 1.0 else max(radius if newton else 0.0, factor * length)
+            damping, shrunk = damping / factor, factor < 1.0 or (shrunk and ratio < 0.75)
     return value, CAPPED, iterations, False

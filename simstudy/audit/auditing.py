@@ -18,6 +18,7 @@ from simstudy.audit.shapes import bind
 from simstudy.engine.backends import Resources
 from simstudy.engine.cells import Cell, Needs
 from simstudy.engine.limits import check_memory
+from simstudy.engine.streams import batch_size
 from simstudy.engine.study import Study
 from simstudy.errors import InputError, number, whole
 from simstudy.models.linear import OnDesign
@@ -25,7 +26,6 @@ from simstudy.models.selection import candidates
 from simstudy.numerics.arrays import Array
 
 _CURVE_POINTS, _DEFAULT_POINTS = 30, 5
-_BATCH_VALUES, _LARGEST_BATCH = 2**17, 1024
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ def _curve_points(fit: Fit, data: Observations, at: Array) -> Array:
 def _needs(fit: Fit, model: Any, points: int, is_python: bool) -> Needs:
     """The batch depends on n alone, so that audits by different methods see the same data."""
     n, inputs = fit.data.x.shape
-    batch = min(_LARGEST_BATCH, 1 << max(0, (_BATCH_VALUES // n).bit_length() - 1))
+    batch = batch_size(n)
     seconds = [each.seconds_per_fit(n, inputs, False) for each in candidates(model)]
     pace = None if is_python or None in seconds else (sum(seconds) + 3e-8 * points) * fit.method.fits_per_replicate
     return Needs("audit", "audit", batch, divisible=pace is None or pace * batch > 0.05, seconds=pace)

@@ -3,11 +3,12 @@
 import os
 import sys
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from queue import SimpleQueue
 from typing import Any
 
 from joblib import Parallel, delayed, effective_n_jobs, parallel_config
@@ -81,34 +82,47 @@ def open_pool(resources: Resources, jobs: Sequence[Job], modules: set[str]) -> A
     return _thread_pool(resources.workers)
 
 
-def _numbered(index: int, function: Callable[..., Any], *arguments: Any) -> tuple[int, Any]:
-    return index, function(*arguments)
-
-
-def _each_finished(parallel: Parallel, blocks: Sequence[Block], call: Callable[[Block], tuple[Any, ...]]) -> Outcomes:
-    results = parallel(delayed(_numbered)(index, *call(block)) for index, block in enumerate(blocks))
-    try:
-        for index, done in results:
-            yield blocks[index], done
-    except GeneratorExit:
-        # Closed instead, joblib would warn of unused results on top of the error that ended the run.
-        results.throw(GeneratorExit)
+def _abandon(calls: Generator[Any, None, None] | None) -> None:
+    """Closed instead, joblib would warn of unused results, on top of the error that ended the run."""
+    with suppress(GeneratorExit):
+        if calls:
+            calls.throw(GeneratorExit)
 
 
 @contextmanager
 def _thread_pool(workers: int) -> Iterator[Pool]:
-    cache = Prepared()
-    with (
-        one_thread(),
-        Parallel(workers, backend="threading", return_as="generator_unordered", batch_size=1) as parallel,
-    ):
+    """Results come through a queue, because joblib looks for them only every 10 ms: as long as a small run."""
+    cache, calls = Prepared(), None
+    finished: SimpleQueue[tuple[Block, Done | BaseException]] = SimpleQueue()
 
-        def run(blocks: Sequence[Block]) -> Outcomes:
-            return _each_finished(
-                parallel, blocks, lambda block: (run_block, block.jobs, block.start, block.stop, cache)
-            )
+    def work(block: Block) -> None:
+        try:
+            finished.put((block, run_block(block.jobs, block.start, block.stop, cache)))
+        except BaseException as error:
+            finished.put((block, error))
 
-        yield Pool(workers, 0.05, run)
+    def run(blocks: Sequence[Block]) -> Outcomes:
+        nonlocal calls
+        list(calls or ())  # joblib takes a new wave only once it has seen the last one end
+        calls = parallel(delayed(work)(block) for block in blocks)
+        for _ in blocks:
+            if workers == 1:
+                next(calls)  # without threads, that is what runs a block
+            block, outcome = finished.get()
+            if isinstance(outcome, BaseException):
+                raise outcome
+            yield block, outcome
+
+    options = {"backend": "threading", "return_as": "generator_unordered", "batch_size": 1}
+    with one_thread(), Parallel(workers, **options) as parallel:
+        try:
+            yield Pool(workers, 0.05, run)
+        finally:
+            _abandon(calls)
+
+
+def _numbered(index: int, parcel: Parcel) -> tuple[int, Done | Death]:
+    return index, run_parcel(parcel)
 
 
 @contextmanager
@@ -121,10 +135,15 @@ def _process_pool(resources: Resources, parcel: Callable[[Block], Parcel]) -> It
         for wave in [blocks] if workers > 1 else [[block] for block in blocks]:
             with parallel_config("loky", inner_max_num_threads=1, initializer=start_worker, initargs=(os.getpid(),)):
                 parallel = Parallel(max(workers, 2), return_as="generator_unordered", batch_size=1)
+            calls = None
             try:
-                yield from _each_finished(parallel, wave, lambda block: (run_parcel, parcel(block)))
+                calls = parallel([delayed(_numbered)(index, parcel(block)) for index, block in enumerate(wave)])
+                for index, outcome in calls:
+                    yield wave[index], outcome
             except BrokenProcessPool:
                 continue
+            finally:
+                _abandon(calls)
 
     yield Pool(workers, min(0.2, (resources.timeout or 1) / 8), run)
 

@@ -54,7 +54,7 @@ class Runner:
             while queue := self._after_trials(queue):
                 left = self._seconds_left(queue)
                 self._run_wave(next_wave(queue, self.pool.workers, self.pool.block_seconds), report, left)
-        if wanted[1] - wanted[0] > 0:
+        if wanted[1] > wanted[0]:
             self._give_up([job for job in jobs if job.key not in self._proven and job.key not in self.stopped])
         self.writer.flush()
 

@@ -11,6 +11,13 @@ from warnings import WarningMessage
 import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence
 
+_BATCH_VALUES, _LARGEST_BATCH = 2**17, 1024
+
+
+def batch_size(n: int) -> int:
+    """Replicates per stream, for data sets of n values: a power of two whose data stay in the cache."""
+    return min(_LARGEST_BATCH, 1 << max(0, (_BATCH_VALUES // n).bit_length() - 1))
+
 
 class _Name(ISpawnableSeedSequence):
     """Seeds a generator with a hash of its name, in a third of the time that a `SeedSequence` takes."""

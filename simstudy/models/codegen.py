@@ -10,7 +10,7 @@ from simstudy.expressions import Node, gradient, walk
 from simstudy.expressions.derivatives import dependents
 from simstudy.expressions.operations import COMPARISONS
 from simstudy.numerics.jit import import_generated
-from simstudy.numerics.solver import Kernel
+from simstudy.numerics.problem import Kernel
 
 _HEADER = """\
 import math

@@ -11,9 +11,9 @@ from simstudy.numerics.arrays import Array
 from simstudy.numerics.batch import fit_batch
 from simstudy.numerics.fits import Fits, VarianceRule
 from simstudy.numerics.kernels import linear_kernel
+from simstudy.numerics.problem import objective
 from simstudy.numerics.quadrature import Quadrature, fine_enough
 from simstudy.numerics.smoother import Smoother, smoother
-from simstudy.numerics.solver import objective
 
 _BASIS_VALUES_AT_ONCE = 2**18
 

@@ -12,8 +12,8 @@ from simstudy.models.model import Batch, Curve, Fitter, Penalised, Setting, Targ
 from simstudy.numerics.arrays import Array, frozen
 from simstudy.numerics.batch import evaluate_kernel, fit_batch
 from simstudy.numerics.fits import Fits, VarianceRule
+from simstudy.numerics.problem import Kernel, Objective, objective
 from simstudy.numerics.quadrature import Quadrature, fine_enough
-from simstudy.numerics.solver import Kernel, Objective, objective
 
 _best_fits: dict[bytes, tuple[Array, float]] = {}
 

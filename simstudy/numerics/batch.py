@@ -11,7 +11,8 @@ from simstudy.numerics.delta import invert_factor, noise_scale, to_minimum_norm,
 from simstudy.numerics.factor import combine_rows, orthogonalise, row_dot, solve_upper
 from simstudy.numerics.fits import CONVERGED, NOT_FINITE, Detail, Fits, VarianceRule
 from simstudy.numerics.jit import jit, jit_inner, jit_merged
-from simstudy.numerics.solver import Kernel, Objective, Workspace, linearise, minimise, workspace
+from simstudy.numerics.problem import Kernel, Objective, Workspace, linearise, workspace
+from simstudy.numerics.solver import minimise
 
 
 class _Request(NamedTuple):

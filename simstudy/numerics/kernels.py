@@ -5,7 +5,7 @@ from functools import cache
 from simstudy.numerics.arrays import Array, Integers
 from simstudy.numerics.elementary import exp
 from simstudy.numerics.jit import kernel
-from simstudy.numerics.solver import Kernel
+from simstudy.numerics.problem import Kernel
 
 _NEGLIGIBLE = 1e-65  # below it a sigmoid or its slope is 0; their products would soon be subnormal, and slow
 

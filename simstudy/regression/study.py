@@ -10,6 +10,7 @@ from simstudy.engine.cells import Cell, Needs
 from simstudy.engine.describe import describe, digest
 from simstudy.engine.grids import Row, swept_names, table_of_cells
 from simstudy.engine.limits import check_memory
+from simstudy.engine.streams import batch_size
 from simstudy.engine.study import Study, split_seed
 from simstudy.errors import InputError, number, unknown, whole
 from simstudy.models.linear import LinearModel
@@ -23,7 +24,6 @@ from simstudy.regression.world import World
 KEYS = (*BUILT_IN, "n", "sigma", "model_size", "domain", "points", "seed")
 _ALWAYS_SHOWN = (*BUILT_IN, "n", "sigma", "model_size")
 _DEFAULT_N, _DEFAULT_SIGMA = 500, 0.2
-_BATCH_VALUES, _LARGEST_BATCH = 2**17, 1024
 
 
 def regression_study(
@@ -122,7 +122,7 @@ def _points(points: Any, world: World) -> Any:
 def _needs(world: World, model: Any, method: Any, points: Any, data: str, is_python: bool) -> Needs:
     """Cells of one sample size share their random numbers, so that any two can be compared in pairs."""
     n, inputs, models = world.n, len(world.domain), candidates(model)
-    batch = min(_LARGEST_BATCH, 1 << max(0, (_BATCH_VALUES // n).bit_length() - 1))
+    batch = batch_size(n)
     p = model.parameter_count(inputs)
     m = points if isinstance(points, int) else len(points) if isinstance(points, np.ndarray) else 1024
     m = n if isinstance(points, str) and points == "design" else m

@@ -36,10 +36,7 @@ def catalogue(manifests: Sequence[Mapping[str, Any]], pooled: bool = False) -> l
     for cell in (cell for manifest in largest_first for cell in manifest["cells"]):
         cells.setdefault((cell["key"], cell["factors"].get("case")), cell)
     names = _label_names(list(cells.values()))
-    labelled = [
-        ({name: cell["factors"].get(name, cell["settings"].get(name)) for name in names}, cell)
-        for cell in cells.values()
-    ]
+    labelled = [({name: _level(cell, name) for name in names}, cell) for cell in cells.values()]
     texts: dict[str, dict[Any, int]] = {name: {} for name in names}
 
     def position(name: str, value: Any) -> tuple[int, float]:
@@ -62,16 +59,17 @@ def catalogue(manifests: Sequence[Mapping[str, Any]], pooled: bool = False) -> l
     ]
 
 
+def _level(cell: Mapping[str, Any], name: str) -> Any:
+    value = cell["factors"].get(name, cell["settings"].get(name))
+    return float(value) if value in ("inf", "-inf") else value  # JSON has no number for it
+
+
 def _label_names(cells: Sequence[Mapping[str, Any]]) -> list[str]:
-    """The factors, and any other setting that differs between cells with the same part."""
+    """The factors, and any other setting that differs between the cells that have it."""
     names = dict.fromkeys(name for cell in cells for name in cell["factors"])
-    first: dict[tuple[str, Any], Any] = {}
+    first: dict[str, Any] = {}
     for cell in cells:
-        settings = cell["settings"]
-        for name, value in settings.items():
-            part, dot, _ = name.partition(".")
-            if name not in names and first.setdefault((name, settings.get(part) if dot else None), value) != value:
-                names[name] = None
+        names |= {name: None for name, value in cell["settings"].items() if first.setdefault(name, value) != value}
     return sorted(names, key=lambda name: (name != "case", name == "seed"))
 
 
@@ -115,7 +113,18 @@ class CellData:
         return self._chunk.is_large
 
     def columns(self, names: Sequence[str] | None = None) -> Columns:
-        """Columns of the replicates, seed after seed. One that no replicate has is left out."""
+        """Columns of the replicates, seed after seed. One that no replicate has is left out.
+
+        So is one that repeats a factor; with other values under a factor's name, it gets another name.
+        """
+        columns, labels = self._stored(names), self.entry.labels
+        return {
+            f"{name}_returned" if name in labels else name: values
+            for name, values in columns.items()
+            if name not in labels or any(each == each and each not in (None, labels[name]) for each in values.tolist())
+        }
+
+    def _stored(self, names: Sequence[str] | None) -> Columns:
         if len(self.entry.keys) == 1:
             return self._chunk.columns(self.entry.keys[0], names)
         pieces = [self._chunk.columns(key, names and [*names, "replicate"]) for key in self.entry.keys]

@@ -49,24 +49,27 @@ def study_rows(data: CellData, options: Options, own: OwnMeasures | None = None)
     for key, rows in groups.items():
         if failed[rows].all() and any(other != key and covers(key, other) for other in groups):
             continue
-        usable = rows[~failed[rows]]
+        usable = completed = rows[~failed[rows]]
+        for role in ROLES:  # a replicate that lacks what the others have is of no use to the measures
+            if role in numbers and not np.isnan(numbers[role][completed]).all():
+                usable = usable[~np.isnan(numbers[role][usable])]
         related = np.concatenate([others for other, others in groups.items() if covers(other, key)])
         present = {name: values if len(usable) == len(ids) else values[usable] for name, values in numbers.items()}
         present = {name: values for name, values in present.items() if not np.isnan(values).all()}
-        lost = np.setdiff1d(ids[related[failed[related]]], ids[usable]) if failed.any() else ()
-        counts = data.count, len(lost), len(np.unique(ids[related[warned[related]]])), len(usable)
-        samples[key] = Sample(_complete(present), ids[usable], options)
+        lost = np.setdiff1d(ids[related[failed[related]]], ids[completed]) if failed.any() else ()
+        counts = (
+            data.count,
+            len(lost) + len(completed) - len(usable),
+            len(np.unique(ids[related[warned[related]]])),
+            len(usable),
+        )
+        samples[key] = Sample({role: present[role] for role in ROLES if role in present}, ids[usable], options)
         details[key] = dict(zip(COUNTS, counts, strict=True)), present
     found = []
     for key, sample, reference in _with_references(samples, label_names, "method", options.reference):
         labels = {**data.entry.labels, **dict(zip(label_names, key, strict=True))}
         found.append(replace(_row(labels, sample, reference, *details[key], own), settings=data.entry.settings))
     return found
-
-
-def _complete(columns: Columns) -> Columns:
-    """The roles that every usable replicate has."""
-    return {role: columns[role] for role in ROLES if role in columns and not np.isnan(columns[role]).any()}
 
 
 def _groups(labels: Mapping[str, Any], length: int) -> dict[tuple[Any, ...], np.ndarray]:
@@ -113,7 +116,7 @@ def _row(
         measures = {name: measure for name, measure in measures.items() if name not in DESCRIPTIVE}
     for name, values in numbers.items():
         if name not in ROLES:
-            taken = name in labels or name in counts or (name in measures and math.isfinite(measures[name]().value))
+            taken = name in counts or (name in measures and math.isfinite(measures[name]().value))
             measures[f"{name}_mean" if taken else name] = partial(average, values, sample.ids)
     for name, function in (own or {}).items():
         measures[name] = partial(_bootstrapped, function, numbers)

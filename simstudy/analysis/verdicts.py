@@ -16,6 +16,7 @@ from simstudy.analysis.pointwise import PROPORTIONS, coordinates
 from simstudy.engine.cells import Columns
 from simstudy.errors import InputError, unknown
 from simstudy.expressions import Node, evaluate, gradient, names, parse, walk
+from simstudy.expressions.operations import COMPARISONS
 from simstudy.expressions.tree import apply
 
 COLUMNS = (
@@ -32,6 +33,7 @@ COLUMNS = (
     "reason",
 )
 
+_STEPS = (*COMPARISONS, "and", "or", "not", "sign", "floor", "ceil", "min", "max", "where")
 _RELATIVE_TOLERANCE = 1e-8  # within which two sides count as the same number
 
 
@@ -81,6 +83,12 @@ def _value(values: Mapping[str, Any], name: str) -> Any:
     return math.nan if values.get(name) is None else values[name]
 
 
+def unjudged(claim: Claim, reason: str) -> dict[str, Any]:
+    """The row for a claim that turned out, after the run, to have nothing to be judged on."""
+    known = {"claim": claim.title, "verdict": INCONCLUSIVE, "that": claim.that, "where": claim.where, "cell": ""}
+    return dict.fromkeys(COLUMNS, math.nan) | known | {"margin": claim.within, "reason": reason}
+
+
 def judge(claim: Claim, evidence: Evidence, known: Sequence[str]) -> dict[str, Any]:
     """One row of `verdicts()`."""
     comparisons = spell_out(claim, evidence, known)
@@ -103,7 +111,7 @@ def judge(claim: Claim, evidence: Evidence, known: Sequence[str]) -> dict[str, A
     capped, reps = (np.max(values.get(name, 0)) for name in ("n_capped", "reps"))
     if capped:
         reason += (
-            f" There, {capped / reps:.0%} of fits stopped at the iteration cap, so this may depend on the optimiser."
+            f" There, {capped:,} of {reps:,} fits stopped at the iteration cap, so this may depend on the optimiser."
         )
     row = claim.title, decision.verdict, claim.that, claim.where, cell, estimate, lower, upper, claim.within
     return dict(zip(COLUMNS, (*row, decision.reps_needed, reason), strict=True))
@@ -121,6 +129,7 @@ def _tests(claim: Claim, comparison: Comparison, evidence: Evidence) -> Iterator
         reason = "the cells compared are scored at different points"
         yield Test(Estimate(math.nan, caveat=reason), 0, 0, reps), ""
         return
+    stepped = names(*(node for node in walk(difference) if node.kind in _STEPS))
     trees: list[Node] = [difference, comparison.right, *gradient(difference, leaves)]
     shape = np.shape(own[axes[0]]) if axes else (1,)
     value, right, *slopes = (np.broadcast_to(evaluate(tree, values), shape) for tree in trees)
@@ -136,6 +145,8 @@ def _tests(claim: Claim, comparison: Comparison, evidence: Evidence) -> Iterator
             estimate = Estimate(estimate.value)  # two Monte Carlo figures agree this well only by an identity
         if not estimate.mcse and abs(estimate.value) <= tolerance:
             estimate = replace(estimate, value=0.0)
+        if any(term.mcse > 0 for leaf, (_, term) in zip(leaves, terms, strict=True) if leaf in stepped):
+            estimate = replace(estimate, caveat="a step or a kink hides its Monte Carlo error")
         where = "".join(f", {axis}={own[axis][point]:.6g}" for axis in axes)
         yield Test(estimate, *_limits(comparison.operator, claim.within, tolerance), reps), where
 

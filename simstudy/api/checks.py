@@ -1,6 +1,6 @@
 """Finding, before a run, the claims and precision targets that could never be judged."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from simstudy.analysis.cells import catalogue
@@ -17,7 +17,7 @@ _NO_MCSE = ("reps", "n_failed", "n_capped", "n_warned", "nsim", "q", "L", "imse_
 
 
 def check_targets(
-    manifests: Sequence[Mapping[str, Any]], jobs: Iterable[Job], claims: Sequence[Claim], until: Any
+    manifests: Sequence[Mapping[str, Any]], jobs: Sequence[Job], claims: Sequence[Claim], until: Any
 ) -> None:
     if until is not None and not (isinstance(until, Mapping) and until):
         raise InputError(f"`until` must map measures to MCSEs, as in {{coverage: 0.002}}, not {until!r}.")
@@ -29,7 +29,7 @@ def check_targets(
     kind, entries = manifests[-1]["kind"], catalogue(manifests, pooled=True)
     known = column_names(kind, entries, False)
     lacking = {*(until or ()), *(name for claim in claims for name in used_names(claim))} - set(known)
-    returned, labelled = _probe(jobs, lacking) if kind != "regression" and lacking else ([], False)
+    returned, labelled = _probe(jobs, lacking) if kind != "regression" and lacking else ([], [])
     for name, target in (until or {}).items():
         number(f"until.{name}", target, above=0)
         measures = [
@@ -40,29 +40,32 @@ def check_targets(
     factors = dict.fromkeys(name for entry in entries for name in entry.settings)
     values = [factors | {**entry.settings, **entry.labels} for entry in entries]
     evidence = Evidence([entry.labels for entry in entries], values.__getitem__)
+    methods = [step.method for step in getattr(jobs[0].recipe, "methods", ()) if step.method]
+    if methods and "method" not in factors:
+        labels = [{**entry.labels, "method": method} for entry in entries for method in methods]
+        values = [row | {"method": method} for row in values for method in methods]
+        evidence, labelled = Evidence(labels, values.__getitem__), [name for name in labelled if name != "method"]
     for claim in claims:
         names = [*column_names(kind, entries, claim.pointwise), *returned]
         for name in used_names(claim):
             if name not in names:
                 raise unknown(f"column in the claim `{claim.title}`:", name, names)
         # Which methods and targets each cell has is known only once it has run.
-        if not (labelled and set(used_names(claim)) & set(returned)):
+        if not set(used_names(claim)) & set(labelled):
             spell_out(claim, evidence, names)
 
 
-def _probe(jobs: Iterable[Job], wanted: set[str]) -> tuple[list[str], bool]:
-    """The columns that a user's `analyse` gives, from a first replicate of a few cells; and if any is text."""
-    names: dict[str, bool] = {}
-    every = list(jobs)
-    every = every[:: -(-len(every) // _MOST_PROBES)]
+def _probe(jobs: Sequence[Job], wanted: set[str]) -> tuple[list[str], list[str]]:
+    """The columns that a user's `analyse` gives, from a first replicate of a few cells; and those that are text."""
+    is_text: dict[str, bool] = {}
     succeeded = False
     for replicate in range(_MOST_PROBES):
-        for job in every:
+        for job in jobs[:: -(-len(jobs) // _MOST_PROBES)]:
             output = run_block([job], replicate, replicate + 1, Prepared()).outputs[0]
-            names |= {name: values.dtype == object for name, values in output.replicates.items()}
+            is_text |= {name: values.dtype == object for name, values in output.replicates.items()}
             succeeded |= output.successes == len(output.replicates["replicate"])
-            if wanted <= names.keys():
-                return list(names), any(names.values())
-        if succeeded:
-            return list(names), any(names.values())
-    return [*names, *wanted], True  # nothing worked, which the run itself will report
+            if wanted <= is_text.keys():
+                break
+        if succeeded or wanted <= is_text.keys():
+            return list(is_text), [name for name, text in is_text.items() if text]
+    return [*is_text, *wanted], list(wanted)  # nothing worked, which the run itself will report

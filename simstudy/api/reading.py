@@ -39,17 +39,17 @@ class Reading:
     def records(self) -> Iterator[dict[str, Any]]:
         return (row.record() for cell in self.cells for row in self.rows_of(cell))
 
-    def verdicts(self, claims: Sequence[Claim]) -> list[dict[str, Any]]:
-        return [judge(claim, *(self._pointwise if claim.pointwise else self._integrated)) for claim in claims]
+    def verdict(self, claim: Claim) -> dict[str, Any]:
+        return judge(claim, *(self._pointwise if claim.pointwise else self._integrated))
 
     @cached_property
     def _integrated(self) -> tuple[Evidence, list[str]]:
-        places, labels, values = [], [], []
-        for index, cell in enumerate(self.cells):
-            for position, row in enumerate(self.rows_of(cell)):
-                places.append((index, position))
-                labels.append(row.labels)
-                values.append({**row.settings, **row.record()})
+        found = [
+            ((index, position), row.labels, {**row.settings, **row.record()})
+            for index, cell in enumerate(self.cells)
+            for position, row in enumerate(self.rows_of(cell))
+        ]
+        places, labels, values = map(list, zip(*self._with_lost_rows(found), strict=True))
         known = list(
             dict.fromkeys([*column_names(self.kind, self.entries, False), *(name for row in values for name in row)])
         )
@@ -63,6 +63,19 @@ class Reading:
             return paired(index)[position].estimate(name)
 
         return Evidence(labels, values.__getitem__, estimate), known
+
+    def _with_lost_rows(self, found: list[Any]) -> Iterator[Any]:
+        """Where everything failed, a row lacks its method or target. It stands for each that it might have had,
+        so that no `where` passes over it."""
+        factors = self.entries[0].labels
+        returned = [{name: value for name, value in labels.items() if name not in factors} for _, labels, _ in found]
+        kinds = {tuple(own.items()) for own, (_, _, values) in zip(returned, found, strict=True) if values.get("nsim")}
+        for own, (place, labels, values) in zip(returned, found, strict=True):
+            known = {pair for pair in own.items() if pair[1] is not None}
+            options = [
+                dict(kind) for kind in sorted(kinds, key=str) if not values.get("nsim", 1) and known <= set(kind)
+            ]
+            yield from ((place, labels | option, values | option) for option in options or [{}])
 
     @cached_property
     def _pointwise(self) -> tuple[Evidence, list[str]]:

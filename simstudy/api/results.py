@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -57,7 +58,7 @@ class Results:
     @property
     def claims(self) -> list[Claim]:
         """Those of each folder's latest run."""
-        latest = {manifest.get("folder"): manifest["claims"] for manifest in self.store.manifests if manifest["claims"]}
+        latest = {manifest.get("folder"): manifest["claims"] for manifest in self.store.manifests}
         return list(dict.fromkeys(claim for claims in latest.values() for claim in as_claims(claims)))
 
     @cached_property
@@ -83,7 +84,24 @@ class Results:
         if self.kind == "regression" and (measures or options):
             raise InputError(f"`{next(iter(options), 'measures')}` applies to users' studies, not to regression.")
         settings = Options(**self.store.manifests[-1]["options"] | options)
+        if self.kind != "regression" and settings.reference not in self._methods:
+            if settings.reference is not None:
+                log.warning(
+                    "%s `relprec` is left empty.", unknown("reference method", settings.reference, self._methods)
+                )
+            else:
+                settings = replace(settings, reference=next(iter(self._methods), None))
         return Reading(self.store, self.kind, self._entries(pool, where), settings, measures)
+
+    @cached_property
+    def _methods(self) -> list[str]:
+        """In the order in which they first appear, so that every cell has the same default reference."""
+        found = (cell.columns(["method"]).get("method", ()) for cell in read_cells(self.store, self._entries(None)))
+        return list(
+            dict.fromkeys(
+                name for column in found if len(column) for name in pd.unique(column) if isinstance(name, str)
+            )
+        )
 
     @cached_property
     def _summary(self) -> pd.DataFrame:
@@ -167,13 +185,19 @@ class Results:
 
     @cached_property
     def _verdicts(self) -> pd.DataFrame:
-        return pd.DataFrame(self._reading("seed").verdicts(self.claims), columns=list(verdicts.COLUMNS))
+        reading, rows = self._reading("seed"), []
+        for claim in self.claims:
+            try:
+                rows.append(reading.verdict(claim))
+            except InputError as error:  # the results are worth having all the same
+                rows.append(verdicts.unjudged(claim, str(error)))
+        return pd.DataFrame(rows, columns=list(verdicts.COLUMNS))
 
     def verdicts(self, *claims: Any) -> pd.DataFrame:
         """One row per claim, pooled over seeds: the study's own claims, or those passed in."""
         if not claims:
             return self._verdicts.copy()
-        return pd.DataFrame(self._reading("seed").verdicts(as_claims(claims)), columns=list(verdicts.COLUMNS))
+        return pd.DataFrame(list(map(self._reading("seed").verdict, as_claims(claims))), columns=list(verdicts.COLUMNS))
 
     @cached_property
     def notes(self) -> list[str]:
@@ -191,6 +215,8 @@ class Results:
         write_atomically(Path(folder, "summary.csv"), to_csv(self._summary).encode())
         if self.claims:
             write_atomically(Path(folder, "verdicts.csv"), to_csv(self._verdicts).encode())
+        else:
+            Path(folder, "verdicts.csv").unlink(missing_ok=True)
 
     def plot(self, name: str | Sequence[str], **options: Any) -> "Figure":
         """One of the report's figures by name, or any measure against a factor: plot("coverage", x="n")."""
@@ -262,7 +288,7 @@ def _stacked(pieces: Iterable[tuple[CellData, Columns]]) -> pd.DataFrame:
     if not kept:
         return pd.DataFrame()
     columns = concatenate([(length, columns) for _, length, columns in kept])
-    labels = pd.DataFrame([labels for labels, _, _ in kept]).drop(columns=list(columns), errors="ignore")
+    labels = pd.DataFrame([labels for labels, _, _ in kept])
     repeated = labels.take(np.repeat(np.arange(len(kept)), [length for _, length, _ in kept])).reset_index(drop=True)
     return pd.concat([repeated, pd.DataFrame(columns)], axis=1)
 

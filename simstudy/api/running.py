@@ -116,7 +116,7 @@ def prepare(
         raise InputError(f"`out` names the file {folder}; give a folder.")
     manifests = [*(read_manifests(folder)[0] if folder else ()), manifest]
     check_compatible(manifests, folder, _REMEDY)
-    check_targets(manifests, plan.jobs.values(), claims if check_claims else [], until)
+    check_targets(manifests, list(plan.jobs.values()), claims if check_claims else [], until)
     return Invocation(plan, manifest, resources, folder)
 
 
@@ -202,6 +202,8 @@ def _precise(store: Store, manifest: Mapping[str, Any], entries: Sequence[Entry]
             for name, target in manifest["until"].items()
             if name in row.measures
         ]
+        if manifest["kind"] != "regression" and all(math.isnan(each.value) for each, _ in estimates):
+            log.warning("No measure in `until` is defined for %s, so it stops there.", cell.entry.labels)
         # A proportion of 0 or 1 has an MCSE of 0 only by luck; one replicate more could move it this far.
         if all(math.isnan(each.value) or max(each.mcse, 2 * each.resolution) <= target for each, target in estimates):
             yield cell.entry.keys[0]

@@ -49,7 +49,7 @@ class Shape:
         if isinstance(self.model, LinearModel):
             basis = self.model.basis(x, self.domain)
             return theta @ basis, basis
-        return self.model.compiled(len(self.domain)).evaluate(theta, self.model.features(x))
+        return self.model.compiled(len(self.domain)).evaluate(theta, self.model.features(x, self.domain))
 
     def on_bounds(self, theta: Array) -> list[str]:
         if not (self.takes_start and self.model.bounds):

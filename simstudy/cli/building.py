@@ -93,6 +93,8 @@ def _part(kind: str, value: Any, job: Job, composer: Composer) -> Any:
     node: dict[str, Any]
     if is_chosen and (value is configured or (isinstance(value, str) and value == chosen)):
         node = {**configured, "name": chosen}  # naming the config's own part again keeps its options
+    elif isinstance(value, str) and isinstance(configured, dict) and configured.get("name") == value:
+        return _part(kind, configured, job, composer)
     elif isinstance(value, str):
         node = {**composer.option(kind, value), "name": value}
     elif not isinstance(value, dict):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from simstudy.api.reading import shortfall
 from simstudy.api.results import Results, load, select
 from simstudy.cli import terminal
 from simstudy.engine.cells import Job
@@ -25,13 +26,14 @@ def summary(options: argparse.Namespace) -> int:
 
 
 def verify(options: argparse.Namespace) -> int:
-    verdicts = load(options.folders).verdicts()
+    results = load(options.folders)
+    verdicts = results.verdicts()
     if verdicts.empty:
         print("These results have no claims, so nothing is supported; add `claims` to the experiment.")
         return 3
     terminal.print_verdicts(verdicts)
     found = set(verdicts["verdict"])
-    return 4 if "contradicted" in found else 0 if found == {"supported"} else 3
+    return 4 if "contradicted" in found else 0 if found == {"supported"} and not shortfall(results.store) else 3
 
 
 def report(options: argparse.Namespace) -> int:

@@ -54,12 +54,13 @@ def parse_overrides(texts: Sequence[str], composer: Composer) -> list[Axis]:
 
 
 def _parse(text: str) -> Override:
-    """A value that Hydra's grammar rejects, such as a*exp(-b*x), is taken as the text it is."""
+    """A value that Hydra's grammar rejects, such as a*exp(-b*x), is taken as the text it is. So is a folder."""
     key, _, value = text.partition("=")
     is_bare = not any(mark in value for mark in "'\"") and not value.startswith(
         ("[", "{", "range(", "glob(", "choice(")
     )
-    for attempt in [text, *[f"{key}='{value}'"] * is_bare]:
+    attempts = [text, *[f"{key}='{value}'"] * is_bare]
+    for attempt in reversed(attempts) if key == "out" and "${" not in value and value != "null" else attempts:
         try:
             return OverridesParser.create().parse_override(attempt)
         except HydraException:

@@ -3,9 +3,10 @@
 import os
 import sys
 import uuid
+import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from queue import SimpleQueue
@@ -83,10 +84,10 @@ def open_pool(resources: Resources, jobs: Sequence[Job], modules: set[str]) -> A
 
 
 def _abandon(calls: Generator[Any, None, None] | None) -> None:
-    """Closed instead, joblib would warn of unused results, on top of the error that ended the run."""
-    with suppress(GeneratorExit):
-        if calls:
-            calls.throw(GeneratorExit)
+    """Stop joblib's work, without its warning of unused results on top of the error that ended the run."""
+    if calls:
+        with warnings.catch_warnings(action="ignore"):
+            calls.close()
 
 
 @contextmanager
@@ -117,6 +118,7 @@ def _thread_pool(workers: int) -> Iterator[Pool]:
     with one_thread(), Parallel(workers, **options) as parallel:
         try:
             yield Pool(workers, 0.05, run)
+            list(calls or ())
         finally:
             _abandon(calls)
 

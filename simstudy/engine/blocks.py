@@ -13,7 +13,7 @@ import numpy as np
 
 from simstudy.engine.cells import Job, Output
 from simstudy.engine.limits import one_thread
-from simstudy.engine.streams import Scope, globals_restored
+from simstudy.engine.streams import Scope, globals_borrowed
 
 _PREPARED_BYTES = 200e6
 
@@ -50,7 +50,8 @@ class Prepared:
             lock, holder, _ = self._entries[job.setup]
         with lock:
             if not holder:
-                holder.append(job.recipe.prepare())
+                with globals_borrowed() if job.recipe.needs.seconds is None else nullcontext():
+                    holder.append(job.recipe.prepare())
             return holder[0]
 
 
@@ -69,7 +70,7 @@ def run_block(
     is_python = any(job.recipe.needs.seconds is None for job in jobs)
     with _python_lock if is_python else nullcontext():
         began = time.perf_counter()
-        with globals_restored() if is_python else nullcontext():
+        with globals_borrowed() if is_python else nullcontext():
             prepared = [cache.get(job) for job in jobs]
             with one_thread() if is_python else nullcontext(), time_limit():
                 ready = time.perf_counter()
@@ -111,7 +112,7 @@ def replay(job: Job, replicate: int, analyse: bool = True) -> tuple[Any, Output 
     batch = replicate // needs.batch
     scope = Scope(job.seed, needs.stream, batch, batch * needs.batch, replicate, replicate + 1)
     scope.foreground = scope.seeds_globals = scope.shared = True
-    with globals_restored(), one_thread():
+    with globals_borrowed(), one_thread():
         prepared = recipe.prepare()
         data = recipe.draw(prepared, scope.rng("data"), scope)
         output = recipe.collect(prepared, [recipe.analyse(prepared, data, scope)]) if analyse else None

@@ -6,21 +6,29 @@ globals and closed-over values that it reads. Installed libraries count by name 
 
 import dis
 import hashlib
+import random
 import site
 import sys
 import sysconfig
+from collections import deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from simstudy.engine.streams import GLOBAL_GENERATORS
+from simstudy.errors import InputError
+
 _MUTATORS = {"append", "add", "extend", "update", "setdefault", "clear", "pop", "insert", "put", "write"}
 _NO_EFFECT = {"NOP", "EXTENDED_ARG", "NOT_TAKEN"}
-_CLASS_NOISE = {"__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__"}
+_SCRATCH = list | dict | set | deque | np.ndarray | int | float | str | None  # what a function may use as a notepad
 
 
 @dataclass
@@ -33,7 +41,7 @@ class Fingerprint:
     _seen: dict[int, tuple[Any, str]] = field(default_factory=dict)
 
     def add(self, role: str, value: Any) -> None:
-        self.parts[role] = _short(self.text(value))
+        self.parts[f"({role})"] = _short(self.text(value))
 
     def text(self, value: Any) -> str:
         """Text that changes whenever the value's behaviour might."""
@@ -61,6 +69,8 @@ class Fingerprint:
             return value.__name__
         if isinstance(value, property):
             return self.text(value.fget)
+        if isinstance(value, FunctionType) and hasattr(value, "registry"):  # functools.singledispatch
+            return self.text(list(value.registry.values()))
         if isinstance(value, FunctionType | type):
             return self._definition(value)
         if wrapped := getattr(value, "__wrapped__", None):  # lru_cache, numba, staticmethod
@@ -74,8 +84,9 @@ class Fingerprint:
             return name + self.text(getattr(value, "__wrapped__", None))
         self.modules.add(value.__module__)
         if isinstance(value, type):
-            members = {key: each for key, each in vars(value).items() if key not in _CLASS_NOISE}
-            members = {key: each for key, each in members.items() if callable(each) or not key.startswith("_")}
+            members = {
+                key: each for key, each in vars(value).items() if callable(each) or not key.startswith(("__", "_abc_"))
+            }
             body = self.text((value.__bases__, members))
         else:
             body = self.text((value.__defaults__, value.__kwdefaults__, dict(self._reads(value))))
@@ -89,20 +100,51 @@ class Fingerprint:
         steps = [step for code in codes for step in dis.get_instructions(code)]
         attributes = {name for code in codes for name in code.co_names}
         scope = {step.argval: function.__globals__.get(step.argval) for step in steps if "GLOBAL" in step.opname}
-        scope |= {step.argval: sys.modules.get(step.argval) for step in steps if step.opname == "IMPORT_NAME"}
+        scope |= _imported(steps, function.__globals__.get("__package__"))
         for name, holder in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            try:
+            with suppress(ValueError):  # not yet assigned
                 scope[name] = holder.cell_contents
-            except ValueError:
-                continue
-        written, imported = _written(steps), {step.argval for step in steps if step.opname == "IMPORT_NAME"}
+        written = _written(steps)
         for name, value in scope.items():
-            if isinstance(value, ModuleType) and is_users(value.__name__):
-                self.modules.add(value.__name__)
-                if name not in imported:  # whether a lazy import has happened yet is an accident
-                    yield name, {key: each for key, each in vars(value).items() if key in attributes}
-            elif name not in imported and (name not in written or isinstance(value, ModuleType) or callable(value)):
-                yield name, value
+            refuse_generator(name, value)
+            if not (name in written and isinstance(value, _SCRATCH)):
+                yield name, self._members(value, attributes, ())
+
+    def _members(self, value: Any, names: set[str], outer: tuple[ModuleType, ...]) -> Any:
+        """A module of the user's stands for those of its members that the function names."""
+        if not isinstance(value, ModuleType) or not is_users(value.__name__) or value in outer:
+            return value
+        self.modules.add(value.__name__)
+        return {key: self._members(each, names, (*outer, value)) for key, each in vars(value).items() if key in names}
+
+
+def refuse_generator(name: str, value: Any) -> None:
+    """Each worker would get a copy of a user's own generator, and all would draw the same numbers."""
+    is_generator = isinstance(value, np.random.Generator | np.random.RandomState | random.Random)
+    if is_generator and id(value) not in GLOBAL_GENERATORS:
+        raise InputError(
+            f"`{name}` is a random generator made outside the study, so results could not be reproduced; "
+            "draw from the `rng` argument instead."
+        )
+
+
+def _imported(steps: list[dis.Instruction], package: str | None) -> dict[str, ModuleType]:
+    """The user's own modules that a function imports for itself."""
+    names = []
+    for step in steps:
+        if step.opname == "IMPORT_NAME":
+            stems = [step.argval, *[f"{package}.{step.argval}".rstrip(".")] * bool(package)]
+            names += stems
+        elif step.opname == "IMPORT_FROM":
+            names += [f"{stem}.{step.argval}" for stem in stems]
+    found = {}
+    for name in names:
+        with suppress(ImportError, ValueError):
+            top = find_spec(name.partition(".")[0])
+            place = top and (top.origin or next(iter(top.submodule_search_locations or ()), None))
+            if place and Path(place).exists() and _is_outside_libraries(place):
+                found[f"import {name}"] = import_module(name)
+    return found
 
 
 def _written(steps: list[dis.Instruction]) -> set[str]:
@@ -148,10 +190,12 @@ def _state(value: Any) -> Any:
     if type(value).__module__.startswith("pandas") and hasattr(value, "to_numpy"):
         from pandas.util import hash_pandas_object
 
-        return [str(name) for name in getattr(value, "columns", ())], hash_pandas_object(value).to_numpy()
-    if type(value).__module__.startswith("scipy.stats") and hasattr(value, "dist"):
-        return value.dist.name, value.args, value.kwds  # not its reference to the global generator
-    if isinstance(value, np.random.RandomState) or type(value).__module__.startswith("scipy.stats._c"):
+        try:
+            hashes = hash_pandas_object(value)
+        except TypeError:  # it holds lists
+            hashes = hash_pandas_object(value.astype(str))
+        return [str(name) for name in getattr(value, "columns", ())], hashes.to_numpy()
+    if id(value) in GLOBAL_GENERATORS:
         return None
     try:
         reduced = value.__reduce_ex__(2)
@@ -182,7 +226,8 @@ def is_users(module_name: str | None) -> bool:
     """Whether a module is the user's own, rather than Python's, an installed library's or simstudy's."""
     if module_name == "__main__" or module_name not in sys.modules:
         return True
-    file = getattr(sys.modules[module_name], "__file__", None)
+    module = vars(sys.modules[module_name])
+    file = module.get("__file__") or next(iter(module.get("__path__", ())), None)
     return file is not None and _is_outside_libraries(file)
 
 

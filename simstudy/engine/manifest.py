@@ -68,21 +68,31 @@ def make_manifest(plan: Plan, kind: str, **details: Any) -> dict[str, Any]:
 
 
 def check_compatible(manifests: Iterable[Mapping[str, Any]], where: object, remedy: str) -> None:
-    """Refuse manifests of different kinds of study, or with different code for the same settings."""
-    first: dict[str, tuple[str, Mapping[str, Any]]] = {}
+    """Refuse manifests of different kinds of study, or with different code under the same name."""
+    by_cell: dict[str, tuple[str, Mapping[str, Any]]] = {}
+    by_function: dict[str, tuple[set[str], Mapping[str, Any]]] = {}
     kinds: dict[str, None] = {}
+
+    def refusal(names: Iterable[str], earlier: Mapping[str, Any], later: Mapping[str, Any]) -> InputError:
+        changed = ", ".join(dict.fromkeys(f"`{name.strip('()')}`" for name in names))
+        pythons = [each["versions"]["python"].rpartition(".")[0] for each in (earlier, later)]
+        cause = f" (Python {pythons[0]}, then {pythons[1]})" if pythons[0] != pythons[1] else ""
+        return InputError(f"The results in {where} come from another version of {changed}{cause}; {remedy}.")
+
     for manifest in manifests:
         kinds[manifest["kind"]] = None
         if len(kinds) > 1:
             raise InputError(f"A {' and a '.join(kinds)} study cannot share {where}; {remedy}.")
         for cell in manifest["cells"]:
-            code, earlier = first.setdefault(cell["name"], (cell["code"], manifest))
-            if code == cell["code"]:
-                continue
-            if earlier is manifest:
+            code, earlier = by_cell.setdefault(cell["name"], (cell["code"], manifest))
+            if code != cell["code"] and earlier is manifest:
                 raise InputError("Two cells differ only in functions of the same name; give each its own name.")
-            old, new = earlier["code"][code], manifest["code"][cell["code"]]
-            changed = ", ".join(f"`{name}`" for name in old | new if old.get(name) != new.get(name))
-            pythons = [each["versions"]["python"].rpartition(".")[0] for each in (earlier, manifest)]
-            cause = f" (Python {pythons[0]}, then {pythons[1]})" if pythons[0] != pythons[1] else ""
-            raise InputError(f"The results in {where} come from another version of {changed}{cause}; {remedy}.")
+            if code != cell["code"]:
+                old, new = earlier["code"][code], manifest["code"][cell["code"]]
+                raise refusal((name for name in old | new if old.get(name) != new.get(name)), earlier, manifest)
+        # New cells must not come from edited functions either. Roles, in brackets, vary with the settings.
+        for name in {name for parts in manifest["code"].values() for name in parts if not name.startswith("(")}:
+            versions = {parts[name] for parts in manifest["code"].values() if name in parts}
+            known, earlier = by_function.setdefault(name, (versions, manifest))
+            if known.isdisjoint(versions):
+                raise refusal([name], earlier, manifest)

@@ -1,6 +1,5 @@
 """A user's `generate` and `analyse`, adapted to the engine."""
 
-import copy
 import inspect
 import traceback
 from collections.abc import Callable, Iterable, Mapping
@@ -13,7 +12,7 @@ import numpy as np
 
 from simstudy.engine.cells import Needs, Output
 from simstudy.engine.rows import Failure, Rows, scalar_columns, vector_columns
-from simstudy.engine.streams import Scope
+from simstudy.engine.streams import Scope, deep_copy
 from simstudy.errors import InputError
 
 
@@ -59,6 +58,37 @@ class Step(NamedTuple):
     signature: Signature
     method: str | None = None
 
+    def bound(self) -> Callable[..., Any]:
+        """No call may change what the next one gets: arrays are read-only, and other objects are copied."""
+        safe = {name: _read_only(value) for name, value in self.keywords.items()}
+        loose = [name for name, value in safe.items() if not _is_constant(value) and _can_copy(value)]
+        function = partial(self.function, **safe)
+        if not loose:
+            return function
+        return lambda *first, **given: function(*first, **given, **{name: deep_copy(safe[name]) for name in loose})
+
+
+def _read_only(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
+def _is_constant(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(not isinstance(each, np.ndarray) and _is_constant(each) for each in value)
+    is_distribution = type(value).__module__.startswith("scipy.stats")
+    return is_distribution or inspect.isroutine(value) or isinstance(value, Real | str | np.ndarray | None)
+
+
+def _can_copy(value: Any) -> bool:
+    try:
+        deep_copy(value)
+    except TypeError:  # a connection, a lock or a module
+        return False
+    return True
+
 
 class _Drawn(NamedTuple):
     data: Any
@@ -76,25 +106,17 @@ class Pair:
     vectorised: bool
     code: Mapping[str, Any]
 
-    def prepare(self) -> list[tuple[Callable[..., Any], str | None, str, bool]]:
-        return [
-            (
-                partial(step.function, **step.keywords),
-                step.method,
-                f"analyse {step.method}",
-                "rng" in step.signature.takes,
-            )
+    def prepare(self) -> tuple[Callable[..., Any], list[tuple[Any, ...]]]:
+        return self.generate.bound(), [
+            (step.bound(), step.method, f"analyse {step.method}", "rng" in step.signature.takes)
             for step in self.methods
         ]
 
     def draw(self, prepared: Any, rng: np.random.Generator, scope: Scope) -> _Drawn:
-        function, keywords, names, _ = self.generate
+        generate, names = prepared[0], self.generate.signature
         scope.enter("generate")
         try:
-            if names.has_first:
-                data = function(rng, **keywords)
-            else:
-                data = function(**keywords, **({"rng": rng} if "rng" in names.takes else {}))
+            data = generate(rng) if names.has_first else generate(rng=rng) if "rng" in names.takes else generate()
             return _Drawn(data, None, _warning(scope) if scope.warnings else None)
         except Exception as error:
             if scope.foreground:
@@ -104,8 +126,8 @@ class Pair:
     def analyse(self, prepared: Any, data: _Drawn, scope: Scope) -> list[Rows]:
         """Methods fail independently, and each gets its own copy of the data if another will see them."""
         results = []
-        shared = scope.shared or len(prepared) > 1
-        for function, method, purpose, takes_rng in prepared:
+        shared = scope.shared or len(self.methods) > 1
+        for function, method, purpose, takes_rng in prepared[1]:
             rows: list[dict[str, Any]] = []
             failure = data.failure
             if failure is None:
@@ -140,7 +162,7 @@ class Pair:
 def _private(data: Any) -> Any:
     if isinstance(data, np.ndarray) and data.dtype != object:
         return data.copy(order="K")
-    return tuple(map(_private, data)) if type(data) is tuple else copy.deepcopy(data)
+    return tuple(map(_private, data)) if type(data) is tuple else deep_copy(data)
 
 
 def _as_rows(result: Any) -> Iterable[dict[str, Any]]:

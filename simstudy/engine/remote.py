@@ -1,6 +1,7 @@
 """Blocks that run in another process: how they get there, and what stops them."""
 
 import faulthandler
+import io
 import os
 import pickle
 import signal
@@ -15,12 +16,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 import cloudpickle
 
 from simstudy.engine.blocks import Done, Prepared, run_block
 from simstudy.engine.cells import Job
 from simstudy.engine.limits import one_thread
+from simstudy.engine.streams import GLOBAL_GENERATORS, global_generator
 from simstudy.errors import InputError
 
 _EXCHANGED = ("request", "answer", "timeout")
@@ -51,6 +54,13 @@ def this_process() -> tuple[str, int]:
     return socket.gethostname(), os.getpid()
 
 
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if id(value) in GLOBAL_GENERATORS:
+            return global_generator, (list(GLOBAL_GENERATORS).index(id(value)),)
+        return super().reducer_override(value)
+
+
 def pack(jobs: Sequence[Job], modules: Iterable[str]) -> bytes:
     """Pickle jobs with the user's own modules inside: a worker may lack them, or hold an older version."""
     registered = cloudpickle.list_registry_pickle_by_value()
@@ -59,7 +69,8 @@ def pack(jobs: Sequence[Job], modules: Iterable[str]) -> bytes:
         for module in own:
             cloudpickle.register_pickle_by_value(module)
         try:
-            return cloudpickle.dumps(jobs)
+            _Pickler(packed := io.BytesIO()).dump(jobs)
+            return packed.getvalue()
         finally:
             for module in own:
                 cloudpickle.unregister_pickle_by_value(module)

@@ -19,6 +19,7 @@ Rows = tuple[int, int, str | None, list[dict[str, Any]], Failure | None, str | N
 
 RESERVED = ("cell", "replicate", "failure", "warning")
 _MAY_BE_INFINITE = ("lower", "upper", "df")
+_PER_REPLICATE = ("estimate", "lower", "upper", "p_value")  # one number for a batch is a forgotten axis
 _ABSENT: Any = object()
 
 
@@ -88,7 +89,7 @@ def vector_columns(calls: Sequence[Rows], batch: int) -> Columns:
                 if isinstance(value, str):
                     columns[str(name)] = np.full(stop - start, value, object)
                 else:
-                    values = np.full(batch, value) if np.ndim(value) == 0 else value
+                    values = np.full(batch, value) if np.ndim(value) == 0 and name not in _PER_REPLICATE else value
                     values = _numbers(name, values, (batch,), f"text, or one number for each of `size` = {batch}")
                     columns[str(name)] = values[start % batch :][: stop - start]
             pieces.append((stop - start, _flag_non_finite(columns, {})))

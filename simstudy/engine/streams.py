@@ -1,5 +1,6 @@
 """Random streams. Each is named by the seed, the data factors, a purpose and a batch, and nothing else."""
 
+import copy
 import hashlib
 import random
 from collections.abc import Iterator
@@ -12,6 +13,18 @@ import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence
 
 _BATCH_VALUES, _LARGEST_BATCH = 2**17, 1024
+
+# The objects behind np.random.normal and random.gauss, by id. scipy's distributions hold the first.
+# A copy of either would go unseeded, so they are never copied or pickled.
+GLOBAL_GENERATORS = {id(each): each for each in (np.random.mtrand._rand, vars(random)["_inst"])}
+
+
+def global_generator(position: int) -> Any:
+    return list(GLOBAL_GENERATORS.values())[position]
+
+
+def deep_copy(value: Any) -> Any:
+    return copy.deepcopy(value, dict(GLOBAL_GENERATORS))
 
 
 def batch_size(n: int) -> int:
@@ -81,9 +94,11 @@ def _global_state() -> tuple[Any, ...]:
 
 
 @contextmanager
-def globals_restored() -> Iterator[None]:
-    """Leave the global generators as the user had them."""
+def globals_borrowed() -> Iterator[None]:
+    """Seed the global generators alike in every process, and afterwards leave them as the user had them."""
     numpy_state, python_state = np.random.get_state(legacy=False), random.getstate()
+    np.random.seed(0)
+    random.seed(0)
     try:
         yield
     finally:

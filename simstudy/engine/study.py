@@ -5,6 +5,7 @@ from typing import Any
 
 from simstudy.engine.cells import Cell, Needs
 from simstudy.engine.describe import describe, digest
+from simstudy.engine.fingerprint import refuse_generator
 from simstudy.engine.grids import Row, table_of_cells
 from simstudy.engine.pairs import Pair, Signature, Step, signature
 from simstudy.errors import InputError, number, unknown, whole
@@ -54,6 +55,8 @@ class Study:
         cells = _pair_cells(generate, analyse, table_of_cells({}, grid, cases), dict(fixed or {}), batch)
         if reference is not None and isinstance(analyse, Mapping) and reference not in analyse:
             raise unknown("reference method", reference, analyse)
+        if reference is not None and not isinstance(analyse, Mapping) and "method" in cells[0].factors:
+            raise InputError("`reference` compares methods within a cell; make `analyse` a dict of the methods.")
         level, null = number("level", level, above=0, below=1), number("null", null)
         self._set("user", cells, claims, {"level": level, "null": null, "reference": reference})
 
@@ -91,6 +94,8 @@ def _pair_cells(generate: Function, analyse: Any, rows: Sequence[Row], fixed: Ro
     for name in factors:
         if name in fixed or name in size or name in ("rng", "reps", "replicate"):
             raise InputError(f"`{name}` cannot be a factor, because the name is taken; rename it.")
+    for name, value in fixed.items():
+        refuse_generator(name, value)
     making = signature(generate, "generate", [*factors, *fixed, *size])
     reading = {name: signature(function, name or "analyse", ()) for name, function in methods.items()}
     if batch and "size" not in making.takes:

@@ -1,6 +1,5 @@
 """Any scikit-learn-style estimator as a model. It predicts, but gives no variance of its own."""
 
-import copy
 import warnings
 from dataclasses import dataclass
 from functools import partial
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from simstudy.engine.streams import deep_copy
 from simstudy.models.model import Batch, Curve, Fitter, Setting, Target
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.fits import CONVERGED, NOT_FINITE, Fits
@@ -45,7 +45,7 @@ class Estimator:
             np.random.seed(batch.rng(f"estimator {row}").integers(2**32, size=4))
             with warnings.catch_warnings(record=True, action="always") as log:
                 try:
-                    fitted = copy.deepcopy(self.estimator)
+                    fitted = deep_copy(self.estimator)
                     fitted.fit(x.copy(), batch.y[row].copy())
                     prediction[index] = np.ravel(fitted.predict(setting.points.copy()))
                 except Exception as error:

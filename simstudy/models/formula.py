@@ -91,7 +91,7 @@ class Formula(NonlinearModel):
         kernel, _ = compile_formula(parse(self.expr), parameters)
         return Compiled(kernel, len(parameters), bounds=self.limits(inputs))
 
-    def features(self, x: Array) -> Array:
+    def features(self, x: Array, domain: Array) -> Array:
         _, expressions = compile_formula(parse(self.expr), self.parameters(x.shape[-1]))
         features, inputs = (
             np.empty((*x.shape[:-2], len(expressions), x.shape[-2])),

@@ -60,14 +60,19 @@ class Network(NonlinearModel):
         shape = (self.layers, self.size, self.activation == "tanh")
         return Compiled(network_kernel(), self.parameter_count(inputs), shape, self.layers * self.size + 1)
 
+    def features(self, x: Array, domain: Array) -> Array:
+        """Inputs less the domain's centre: far from the origin, a weight and its bias could not be told apart."""
+        return np.swapaxes(x - domain.mean(axis=1), -1, -2)
+
     def random_starts(self, rng: np.random.Generator, domain: Array, y: Array, count: int) -> Array:
         """Starts (B, count, p) for responses y (B, n): nodes that turn inside the domain, at y's scale."""
         gain, layers = 1.0 if self.activation == "tanh" else 2.0, []
+        spans = domain[:, 1] - domain[:, 0]
         for depth, (fan_in, width) in enumerate(pairwise(self._widths(len(domain)))):
             weights = rng.standard_normal((len(y), count, width, fan_in)) / np.sqrt(fan_in)
             if depth == 0:
-                weights *= gain * (6.0 if fan_in == 1 else 2.0) / (domain[:, 1] - domain[:, 0])
-                biases = -np.sum(weights * rng.uniform(domain[:, 0], domain[:, 1], weights.shape), axis=-1)
+                weights *= gain * (6.0 if fan_in == 1 else 2.0) / spans
+                biases = -np.sum(weights * rng.uniform(-spans / 2, spans / 2, weights.shape), axis=-1)
             else:
                 last = depth == self.layers
                 weights *= y.std(axis=1)[:, None, None, None] if last else gain

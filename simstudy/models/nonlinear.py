@@ -55,9 +55,9 @@ class NonlinearModel(Penalised):
     def compiled(self, inputs: int) -> Compiled:
         raise NotImplementedError
 
-    def features(self, x: Array) -> Array:
+    def features(self, x: Array, domain: Array) -> Array:
         """What the kernel reads (..., k, n), for x (..., n, d)."""
-        return np.swapaxes(x, -1, -2)
+        raise NotImplementedError
 
     def starter(self, target: Target) -> Callable[[Batch], Array]:
         """A function giving the starts (B, k, p) for a whole batch, or (1, k, p) for all its rows."""
@@ -78,14 +78,14 @@ class NonlinearModel(Penalised):
         found = _best_fits.get(key)
         if found is None:
             theta = self.search(target)
-            values, _ = self.compiled(target.x.shape[1]).evaluate(theta, self.features(target.x))
+            values, _ = self.compiled(target.x.shape[1]).evaluate(theta, self.features(target.x, target.domain))
             found = _best_fits[key] = theta, float((target.y - values) ** 2 @ target.weights)
         return found
 
     def descend(self, target: Target, starts: Array, max_iter: int, tol: float) -> Fits:
         """Fit the target from each of the starts (k, p), without a penalty. The fits come best first."""
         trial = replace(self, penalty=0.0, max_iter=max_iter, tol=tol)
-        compiled, features = self.compiled(target.x.shape[1]), self.features(target.x)
+        compiled, features = self.compiled(target.x.shape[1]), self.features(target.x, target.domain)
         problem = trial._objective(compiled, np.sqrt(target.weights))
         y = np.broadcast_to(target.y, (len(starts), len(target.y)))
         fits = fit_batch(
@@ -100,13 +100,13 @@ class NonlinearModel(Penalised):
         return np.nan if self.penalty else self.best_fit(target)[1]
 
     def bind(self, setting: Setting) -> Fitter:
-        compiled = self.compiled(setting.points.shape[1])
-        design = None if setting.x is None else frozen(self.features(setting.x)[None])
+        compiled, domain = self.compiled(setting.points.shape[1]), setting.target.domain
+        design = None if setting.x is None else frozen(self.features(setting.x, domain)[None])
         problem = self._objective(compiled, setting.root_weights)
-        points, starter = frozen(self.features(setting.points)), self.starter(setting.target)
+        points, starter = frozen(self.features(setting.points, domain)), self.starter(setting.target)
 
         def fit(batch: Batch) -> Fits:
-            x = design if batch.x is None else self.features(batch.take(batch.x))
+            x = design if batch.x is None else self.features(batch.take(batch.x), domain)
             assert x is not None
             starts = batch.take(starter(batch)) if batch.start is None else batch.start[None, None]
             y = batch.take(batch.y)

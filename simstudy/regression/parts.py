@@ -53,7 +53,12 @@ BUILT_IN: dict[str, dict[str, type]] = {
     },
 }
 _NAMES = {cls: name for kind in BUILT_IN.values() for name, cls in kind.items()}
-_SUPPLIED = {"rng", "size", "n", "x", "inputs", "domain"}  # by the study, to a function that names them
+# What the study supplies to a function that names it.
+_SUPPLIED = {
+    "truth": ("x", "domain"),
+    "design": ("rng", "n", "size", "domain"),
+    "noise": ("rng", "size", "x", "inputs"),
+}
 
 
 class Part(NamedTuple):
@@ -115,17 +120,17 @@ def _configure(kind: str, choice: Any, options: dict[str, Any]) -> tuple[Any, di
 
 def _function(kind: str, name: str, function: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """A plain function; or a factory, which is one that needs nothing beyond its options."""
-    parameters = _parameters(function)
-    supplied = _SUPPLIED | set(list(parameters)[:1] if kind == "truth" else ())
-    if (
-        parameters
-        and not _SUPPLIED & set(parameters)
-        and all(key in options or parameters[key] is not MISSING for key in parameters)
-    ):
+    parameters, offered = _parameters(function), _SUPPLIED.get(kind, ())
+    lacking = [key for key, default in parameters.items() if default is MISSING and key not in options]
+    if parameters and not lacking and not set(offered) & set(parameters):
         _check_options(kind, name, options, parameters)
         return function(**options), options
+    supplied = [*offered, *list(parameters)[: kind == "truth"]]
     own = {key: default for key, default in parameters.items() if key not in supplied}
-    _check_options(kind, name, options, own, required=True)
+    _check_options(kind, name, options, own)
+    for key in lacking:
+        if key not in supplied:
+            raise InputError(f"`{kind}={name}` needs `{kind}.{key}`; set it, or take only {', '.join(offered)}.")
     return partial(function, **options) if options else function, own | options
 
 

@@ -103,8 +103,6 @@ class Regression:
             return fitter(Batch(signal[None])).prediction[0]
         rng, seconds = np.random.default_rng(0), self.needs.seconds
         pairs = int(np.clip(_PILOT_SECONDS / (seconds or 0.001), 1 if (seconds or 0) > 0.05 else 4, 256))
-        if seconds is None:
-            np.random.seed(0)  # users' parts may draw from it
         x = self.world.draw_design(rng, pairs) if design is None else design
         signal = self.world.signal(x) if signal is None else signal
         noise = self.world.draw_noise(rng, pairs, x)

@@ -31,8 +31,11 @@ class World:
 
     def values(self, x: Array) -> Array:
         """The truth (m,) at x (m, d)."""
-        with np.errstate(all="ignore"):
-            values = np.asarray(call(self.truth, as_users_x(x), domain=self._users_domain), float)
+        try:
+            with np.errstate(all="ignore"):
+                values = np.asarray(call(self.truth, as_users_x(x), domain=self._users_domain), float)
+        except TypeError as error:
+            raise InputError(f"The truth must take an array of x, as NumPy's functions do ({error}).") from error
         values = _shaped("truth", np.broadcast_to(values, len(x)) if values.ndim == 0 else values, (len(x),))
         if not np.isfinite(values).all():
             where = as_users_x(x)[~np.isfinite(values)][0]

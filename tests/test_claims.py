@@ -19,6 +19,8 @@ def fourier():
         ("imse / imse_theory == 1.2", {"within": 0.05, "where": "sigma > 0"}, "contradicted"),
         ("imse / imse_theory == 1", {"within": 0.0001, "where": "sigma > 0"}, "inconclusive"),
         ("imse == imse_theory", {"where": "sigma > 0"}, "inconclusive"),
+        ("min(var_ratio, 0.99) >= 0.99", {"where": "sigma > 0"}, "inconclusive"),
+        ("abs(var_ratio - 1) < 0.05", {"where": "sigma > 0 and L == 0"}, "supported"),
         ("imse == bias2 + var_empirical", {}, "supported"),
         ("imse == L", {"where": "sigma == 0"}, "supported"),
         ("imse >= L", {"where": "sigma == 0"}, "supported"),
@@ -45,7 +47,7 @@ def test_contrasts_are_paired(fourier):
     errors = fourier.replicates(where).pivot(index=["seed", "replicate"], columns="model_size", values="ise")
     gain = errors[12] - errors[11]
     assert row["estimate"] == pytest.approx(gain.mean())
-    assert row["upper"] - row["lower"] == pytest.approx(2 * 1.645 * gain.sem(), rel=0.01)
+    assert row["estimate"] - row["lower"] == pytest.approx(1.645 * gain.sem(), rel=1e-3)  # its skew is upward
 
 
 def test_the_advised_number_of_replicates_decides():

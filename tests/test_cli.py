@@ -136,7 +136,7 @@ def test_a_users_study_sweeps_fails_and_replays(cli):
     assert (done.returncode, "over the limit" in done.stderr) == (0, True)
     import mine
 
-    study = ss.Study(mine.generate, mine.analyse, {"n": [2, 3], "noise": ["normal", "laplace"], "limit": [1]})
+    study = ss.Study(mine.generate, mine.analyse, {"limit": [1], "n": [2, 3], "noise": ["normal", "laplace"]})
     pd.testing.assert_frame_equal(ss.load("a").summary(), ss.run(study, 20, n_jobs=1).summary())
     again = cli("replay", "a")
     assert (again.returncode, "assert data[0] < limit" in again.stderr) == (1, True)
@@ -245,3 +245,9 @@ def test_help_and_import_load_nothing_heavy(code):
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr.split()
     assert "simstudy" in loaded
     assert not {"numba", "pandas", "sympy", "matplotlib", "numpy", "hydra"} & set(loaded)
+
+
+def test_naming_an_experiments_own_part_keeps_its_options(cli):
+    write({"own/experiment/mine.yaml": GLOBAL + "model: {name: fourier, penalty: 50}"})
+    assert cli("-cd", "own", "experiment=mine", "model=fourier,legendre", *QUICK, "out=1.10").returncode == 0
+    assert ss.load("1.10").summary()["model.penalty"].tolist() == [50, 0]

@@ -13,7 +13,7 @@ import simstudy as ss
 from simstudy.cli.arguments import config_folder
 
 ROOT = Path(__file__).resolve().parents[1]
-BLOCK = re.compile(r'^```(python|sh|yaml)(?: title="(.+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r'^```(python|sh|yaml)(?: title="([^"]+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())]
 SLOW = {"network", "deep"}
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -207,3 +208,35 @@ def test_large_cells_are_read_in_pieces_to_the_same_answer(tmp_path, monkeypatch
 def test_requests_past_the_limits_are_refused(settings, figure):
     with pytest.raises(ss.InputError, match=figure):
         ss.regression_study(**settings)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import pkg.inner\ndef generate(rng): return pkg.inner.draw(rng)",
+        "def generate(rng):\n    from pkg.inner import draw\n    return draw(rng)",
+        "class Law:\n    _mean = 1000\ndef generate(rng): return Law._mean",
+        "import pandas as pd\nMEANS = pd.Series([1000])\ndef generate(rng): return MEANS.add(1)[0]",
+        "from scipy import stats\nLAW = stats.rv_histogram(([1], [0, 1000]))\ndef generate(rng): return LAW.rvs()",
+        "from scipy import stats\nLAW = stats.gamma(1000)\ndef generate(rng): return LAW.rvs() + LAW.mean()",
+        "from functools import *\nf = singledispatch(abs)\nf.register(int, lambda x: 1000)\ngenerate = lambda r: f(1)",
+    ],
+    ids=["submodule", "inner import", "class constant", "series", "histogram", "distribution", "singledispatch"],
+)
+def test_edits_are_seen_wherever_they_hide(tmp_path, monkeypatch, source):
+    def study(mean, level):
+        (tmp_path / mean / "pkg").mkdir(parents=True, exist_ok=True)
+        (tmp_path / mean / "pkg" / "inner.py").write_text(f"def draw(rng): return {mean}")
+        monkeypatch.setattr(sys, "path", [str(tmp_path / mean), *(each for each in sys.path if "1000" not in each)])
+        for name in ("pkg", "pkg.inner"):
+            sys.modules.pop(name, None)
+        namespace = {"__name__": "__main__"}
+        exec(source.replace("1000", mean), namespace)
+        return ss.Study(namespace["generate"], lambda data, level: data, {"level": [level]})
+
+    unchanged = study("1000", 1)
+    for reps in (3, 4):
+        ss.run(unchanged, reps, out=tmp_path / "out", n_jobs=1)
+    for level in (1, 2):
+        with pytest.raises(ss.InputError, match="another version"):
+            ss.run(study("2000", level), 5, out=tmp_path / "out", n_jobs=1)

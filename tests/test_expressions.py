@@ -54,7 +54,7 @@ def test_names_come_in_order():
 
 def kernel_at(expr, theta, x):
     model = Formula(expr=expr, start=theta)
-    return model.compiled(1).evaluate(np.array(list(theta.values())), model.features(np.array(x, float)[:, None]))
+    return model.compiled(1).evaluate(np.array(list(theta.values())), model.features(np.array(x, float)[:, None], None))
 
 
 def test_every_function_and_derivative_against_sympy():

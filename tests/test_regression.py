@@ -283,3 +283,18 @@ def test_a_random_estimator_is_reproducible():
     first, second = (ss.run(study, 12, n_jobs=jobs).summary() for jobs in (1, 2))
     pd.testing.assert_frame_equal(first, second, check_exact=True)
     assert first["bias2"][1] < first["bias2"][0]
+
+
+def test_a_design_from_the_global_generator_is_one_design():
+    study = ss.regression_study(design=lambda n: np.random.uniform(0, 6, n), n=30, grid={"model_size": [3, 5]})
+    pd.testing.assert_frame_equal(*(ss.run(study, 60, n_jobs=jobs).summary() for jobs in (1, 2)), check_exact=True)
+
+
+def test_a_network_does_not_depend_on_the_origin():
+    def at(origin):
+        truth = {"name": "formula", "expr": f"sin((x - {origin})/3)"}
+        return summary(50, truth=truth, domain=[origin, origin + 20], model="mlp", model_size=3, n=60, sigma=0.05).iloc[
+            0
+        ]
+
+    assert at(1.7e9)[["L", "imse_median"]].tolist() == pytest.approx(at(0)[["L", "imse_median"]].tolist(), rel=0.1)

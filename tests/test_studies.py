@@ -199,3 +199,66 @@ def test_claims_compare_methods():
         ["mean_wins", "supported"],
         ["unbiased", "supported"],
     ]
+
+
+def test_names_bound_to_the_global_generators_are_seeded_in_workers():
+    normal, gauss, law = np.random.normal, random.gauss, stats.expon(2)
+    study = ss.Study(lambda: (normal(), gauss(0, 1), law.rvs()), lambda data: dict(enumerate(data)))
+    first, second = (ss.run(study, 300, n_jobs=jobs).replicates()[list("012")].to_numpy() for jobs in (1, 2))
+    assert first.tolist() == second.tolist() and len(np.unique(first)) == 900
+
+
+def test_a_generator_from_outside_is_refused():
+    outside = np.random.default_rng(0)
+    with pytest.raises(ss.InputError, match="`outside` is a random generator"):
+        run(lambda rng: outside.normal(), lambda data: data)
+
+
+def test_fixed_objects_cannot_carry_state_between_replicates():
+    def grow(rng, seen, table):
+        seen.append(0)
+        return len(seen) + len(table)
+
+    fixed = {"seen": [], "table": pd.DataFrame({"a": [[1], [2]]})}
+    assert set(run(grow, lambda data: data, fixed=fixed).replicates()["estimate"]) == {3}
+    with pytest.raises(ss.RunError, match="read-only"):
+        run(lambda rng, x: rng.shuffle(x), lambda data: 0, fixed={"x": np.arange(3.0)})
+
+
+def test_where_does_not_pass_over_a_cell_that_failed():
+    def analyse(data, n):
+        yield {"method": "A", "estimate": data[2], "estimand": 0}
+
+    results = run(generate, analyse, {"n": [2, 5]})
+    claims = [ss.Claim("bias > 0", where=where) for where in ("method == 'A'", "method == 'A' and n > 2")]
+    assert results.verdicts(claims)["verdict"].tolist() == ["inconclusive", "supported"]
+
+
+def test_a_claim_that_matches_nothing_afterwards_can_be_dropped(tmp_path):
+    def analyse(data):
+        return {"method": "A", "estimate": data[0]}
+
+    def verdicts(claims):
+        return ss.run(ss.Study(generate, analyse, {"n": [2]}, claims=claims), 9, n_jobs=1, out=tmp_path).verdicts()
+
+    assert verdicts(ss.Claim("empse > 0", where="method == 'a'"))["verdict"].tolist() == ["inconclusive"]
+    assert verdicts(()).empty and not (tmp_path / "verdicts.csv").exists()
+    with pytest.raises(ss.InputError, match="matches no cell"):
+        run(generate, {"A": median}, {"n": [2]}, claims=ss.Claim("empse > 0", where="method == 'a'"))
+
+
+def test_rows_that_lack_a_role_or_reuse_a_factors_name():
+    def analyse(data, n):
+        for method in "AB" if n == 2 or data[0] > 1.5 else "B":
+            yield {"method": method, "estimate": data[0], "n": n + 1} | ({"se": 1} if data[1] > 0 else {})
+
+    results = run(generate, analyse, {"n": [2, 3]}, reps=200)
+    table = results.summary().set_index(["n", "method"])
+    assert table.loc[(2, "A"), "n_failed"] == results.replicates("n == 2")["se"].isna().sum() / 2 > 0
+    assert (table["modelse"] == 1).all() and table.loc[(3, "B"), "n_returned"] == 4
+    assert table.loc[(3, "A"), "relprec"] == 0 != table.loc[(3, "B"), "relprec"]
+
+
+def test_a_vectorised_estimate_needs_its_axis():
+    with pytest.raises(ss.InputError, match="one number for each"):
+        run(lambda rng, size: rng.normal(size=(size, 3)), lambda data: {"estimate": data.mean()}, vectorised=True)

@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
+import pyarrow
 
 from simstudy.analysis.estimates import Ids
 from simstudy.engine.cells import Columns
@@ -95,7 +96,9 @@ class _Chunk:
 
     def columns(self, key: str, names: Sequence[str] | None) -> Columns:
         if self.is_large:
-            return self.store.read("replicates", [key], names)[key]
+            columns = self.store.read("replicates", [key], names)[key]
+            pyarrow.default_memory_pool().release_unused()  # or it keeps as much again as was read
+            return columns
         table = self.table("replicates", key)
         return table if names is None else {name: table[name] for name in names if name in table}
 

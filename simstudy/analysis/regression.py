@@ -138,7 +138,8 @@ class _Measures:
         distances = self.column("spread")
         caveat = mean(distances).caveat
         distances = multiple * distances
-        distances += (1 - multiple) * self.column("ise")
+        if multiple != 1:
+            distances += (1 - multiple) * self.column("ise")
         return self.squared(replace(mean(distances, self.ids), value=self.variance, caveat=caveat))
 
     def bias2(self) -> Estimate:
@@ -163,9 +164,11 @@ class _Measures:
         if self.deterministic or not judged.any():
             return UNDEFINED
         top = self.share(covered if judged.all() else np.where(judged, covered, 0))
-        del covered
+        del covered  # a large cell's columns are held as few at a time as can be
+        if judged.all() and not self.column("non_estimable").any():
+            return top
         estimable = np.where(judged, 1 - self.column("non_estimable"), 0)
         if estimable.max() < 1e-12:
             return UNDEFINED
-        estimate = ratio(top, mean(estimable, self.ids)) if estimable.min() < 1 else top
+        estimate = ratio(top, mean(estimable, self.ids))
         return replace(estimate, value=min(estimate.value, 1.0), caveat=None)

@@ -13,21 +13,11 @@ from simstudy.report.tables import formatted
 
 _MOST_ROWS = 80
 _LONGEST_LABEL = 28
-# What to keep when not everything fits, most wanted first. Users' own measures come after these.
+# What to keep when not everything fits, most wanted first. Users' own measures come second.
+_MOST_WANTED = ("n_failed", "n_capped", "imse", "imse_theory", "coverage", "var_ratio", "bias", "empse", "power")
 _WANTED = (
-    *(
-        "n_failed",
-        "imse",
-        "imse_theory",
-        "coverage",
-        "var_ratio",
-        "bias",
-        "empse",
-        "power",
-        "n_capped",
-        "non_estimable",
-    ),
-    *("selected_size", "q", "n_warned", "bias2", "var_empirical", "var_estimated", "modelse", "mse"),
+    *("non_estimable", "selected_size", "q", "n_warned", "bias2"),
+    *("var_empirical", "var_estimated", "modelse", "mse"),
 )
 _LEAST_WANTED = (
     *("L", "imse_exact", "imse_median", "var_estimated_median", "relprec", "relerror", "rbias", "becover"),
@@ -59,9 +49,9 @@ def print_summary(table: pd.DataFrame) -> None:
     quiet = [name for name in cells if name.startswith(("n_", "non_")) and not table[name].fillna(0).any()]
     others = [name for name in cells if name not in (*factors, *quiet)]
     ranked = [
-        *_WANTED[:8],
-        *(name for name in others if name not in _WANTED + _LEAST_WANTED),
-        *_WANTED[8:],
+        *_MOST_WANTED,
+        *(name for name in others if name not in _MOST_WANTED + _WANTED + _LEAST_WANTED),
+        *_WANTED,
         *_LEAST_WANTED,
     ]
     widths = {name: 2 + max(len(name), *map(len, cells[name])) for name in cells}

@@ -2,6 +2,7 @@
 
 import faulthandler
 import io
+import marshal
 import os
 import pickle
 import signal
@@ -16,6 +17,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -58,6 +60,8 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if id(value) in GLOBAL_GENERATORS:
             return global_generator, (list(GLOBAL_GENERATORS).index(id(value)),)
+        if isinstance(value, CodeType):  # cloudpickle would drop its file name, and tracebacks their lines
+            return marshal.loads, (marshal.dumps(value),)
         return super().reducer_override(value)
 
 

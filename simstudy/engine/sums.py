@@ -17,6 +17,7 @@ class Partial(NamedTuple):
     values: np.ndarray
 
 
+@np.errstate(invalid="ignore", over="ignore")  # a sum may be infinite
 def merge(partials: Iterable[Partial]) -> list[Partial]:
     """The fewest nodes that cover the same replicates, in order. A node inside another is dropped."""
     merged: list[Partial] = []
@@ -35,6 +36,7 @@ def _are_siblings(left: Partial, right: Partial) -> bool:
     return left.stop == right.start and left.stop - left.start == length and left.start % (2 * length) == 0
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def total(partials: Iterable[Partial]) -> np.ndarray:
     """The sum of one or more nodes, along the tree; absent replicates count as zero."""
     return _total(merge(partials))

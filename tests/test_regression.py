@@ -298,3 +298,8 @@ def test_a_network_does_not_depend_on_the_origin():
         ]
 
     assert at(1.7e9)[["L", "imse_median"]].tolist() == pytest.approx(at(0)[["L", "imse_median"]].tolist(), rel=0.1)
+
+
+def test_truths_of_one_name_do_not_share_their_data():
+    cases = {"up": {"truth": lambda x: x, "model_size": 2}, "down": {"truth": lambda x: -x, "model_size": 3}}
+    assert summary(model="legendre", sigma=0, cases=cases)["imse"].tolist() == [0, 0]

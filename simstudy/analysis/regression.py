@@ -1,9 +1,10 @@
 """The measures of a regression study, integrated over the scored points."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +42,11 @@ COLUMNS = (
 )
 
 
+def columns(*settings: Mapping[str, Any]) -> tuple[str, ...]:
+    """The summary's columns, for cells with these settings."""
+    return (*COLUMNS, "selected_size") if any(each.get("model.select") for each in settings) else COLUMNS
+
+
 def regression_row(data: CellData, paired: bool = False) -> Row:
     """`paired` keeps each influence value's replicate, which only comparisons between cells need."""
     cell = _Measures(data, paired)
@@ -66,10 +72,9 @@ def regression_row(data: CellData, paired: bool = False) -> Row:
         "coverage": cell.coverage,
         "non_estimable": lambda: cell.share(cell.column("non_estimable")),
     }
-    selects = bool(settings.get("model.select"))
-    if selects:
+    if settings.get("model.select"):
         measures["selected_size"] = lambda: mean(cell.column("selected_size"), cell.ids)
-    return Row(data.entry.labels, exact, measures, COLUMNS + ("selected_size",) * selects, settings)
+    return Row(data.entry.labels, exact, measures, columns(settings), settings)
 
 
 class _Measures:

@@ -57,14 +57,18 @@ def used_names(claim: Claim) -> list[str]:
     return [name for name in names(root) if name not in levels] + (names(parse(claim.where)) if claim.where else [])
 
 
+def check_names(claim: Claim, known: Sequence[str]) -> None:
+    for name in used_names(claim):
+        if name not in known:
+            raise unknown(f"column in the claim `{claim.title}`:", name, known)
+
+
 def spell_out(claim: Claim, evidence: Evidence, known: Sequence[str]) -> list[Comparison]:
     """The claim's comparisons. Raises `InputError` if it names no column or matches no cell.
 
     Before a run, a row's values lack its measures; a `where` that needs them is then taken to hold.
     """
-    for name in used_names(claim):
-        if name not in known:
-            raise unknown(f"column in the claim `{claim.title}`:", name, known)
+    check_names(claim, known)
     selected = [row for row in range(len(evidence.labels)) if np.any(_holds(claim.where, evidence.values(row)))]
     comparisons = Table(evidence.labels, selected).comparisons(claim.comparisons())
     if not comparisons:
@@ -138,17 +142,23 @@ def _tests(claim: Claim, comparison: Comparison, evidence: Evidence) -> Iterator
             (float(slope[point]), _leaf(evidence, rows[row], row, name, point))
             for slope, (row, name) in zip(slopes, leaves, strict=True)
         ]
-        sizes = [abs(float(right[point])), *(abs(slope * term.value) for slope, term in terms)]
-        tolerance = _RELATIVE_TOLERANCE * max((size for size in sizes if math.isfinite(size)), default=0)
-        estimate = combine(float(value[point]), terms)
-        if sum(term.mcse > 0 for _, term in terms) > 1 and abs(estimate.value) <= tolerance and not estimate.resolution:
-            estimate = Estimate(estimate.value)  # two Monte Carlo figures agree this well only by an identity
-        if not estimate.mcse and abs(estimate.value) <= tolerance:
-            estimate = replace(estimate, value=0.0)
+        estimate, tolerance = _difference(float(value[point]), float(right[point]), terms)
         if any(term.mcse > 0 for leaf, (_, term) in zip(leaves, terms, strict=True) if leaf in stepped):
             estimate = replace(estimate, caveat="a step or a kink hides its Monte Carlo error")
         where = "".join(f", {axis}={own[axis][point]:.6g}" for axis in axes)
         yield Test(estimate, *_limits(comparison.operator, claim.within, tolerance), reps), where
+
+
+def _difference(value: float, right: float, terms: list[tuple[float, Estimate]]) -> tuple[Estimate, float]:
+    """Left minus right, and the tolerance within which it is round-off."""
+    sizes = [abs(right), *(abs(slope * term.value) for slope, term in terms)]
+    tolerance = _RELATIVE_TOLERANCE * max((size for size in sizes if math.isfinite(size)), default=0)
+    estimate = combine(value, terms)
+    # Two Monte Carlo figures, other than counts, agree this well only by an identity.
+    is_identity = sum(term.mcse > 0 for _, term in terms) > 1 and not estimate.resolution
+    if abs(value) <= tolerance and (is_identity or not estimate.mcse):
+        estimate = Estimate(0.0) if is_identity else replace(estimate, value=0.0)
+    return estimate, tolerance
 
 
 def _leaf(evidence: Evidence, values: Mapping[str, Any], row: int, name: str, point: int) -> Estimate:

@@ -3,56 +3,53 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from simstudy.analysis.cells import catalogue
+from simstudy.analysis.cells import Entry, catalogue
 from simstudy.analysis.claims import Claim
 from simstudy.analysis.performance import STUDY_COLUMNS
-from simstudy.analysis.verdicts import Evidence, spell_out, used_names
+from simstudy.analysis.verdicts import Evidence, check_names, spell_out, used_names
 from simstudy.api.reading import column_names
 from simstudy.engine.blocks import Prepared, run_block
 from simstudy.engine.cells import Job
-from simstudy.errors import InputError, number, unknown
+from simstudy.errors import InputError, unknown
 
 _MOST_PROBES = 20
 _NO_MCSE = ("reps", "n_failed", "n_capped", "n_warned", "nsim", "q", "L", "imse_theory", "imse_exact")
 
 
-def check_targets(
-    manifests: Sequence[Mapping[str, Any]], jobs: Sequence[Job], claims: Sequence[Claim], until: Any
-) -> None:
-    if until is not None and not (isinstance(until, Mapping) and until):
-        raise InputError(f"`until` must map measures to MCSEs, as in {{coverage: 0.002}}, not {until!r}.")
-    for name in manifests[-1]["cells"][0]["factors"]:
-        if name in (*STUDY_COLUMNS, "estimate", "failure", "warning") and manifests[-1]["kind"] != "regression":
-            raise InputError(f"The factor `{name}` has the name of a column of the results; rename it.")
+def check_targets(manifests: Sequence[Mapping[str, Any]], jobs: Sequence[Job], claims: Sequence[Claim]) -> None:
+    """The last manifest is the run's own; the others are already in its folder."""
+    kind, until = manifests[-1]["kind"], manifests[-1]["until"] or {}
+    if kind != "regression":
+        for name in manifests[-1]["cells"][0]["factors"]:
+            if name in (*STUDY_COLUMNS, "estimate", "failure", "warning"):
+                raise InputError(f"The factor `{name}` has the name of a column of the results; rename it.")
     if not (claims or until):
         return
-    kind, entries = manifests[-1]["kind"], catalogue(manifests, pooled=True)
+    entries = catalogue(manifests, pooled=True)
     known = column_names(kind, entries, False)
-    lacking = {*(until or ()), *(name for claim in claims for name in used_names(claim))} - set(known)
-    returned, labelled = _probe(jobs, lacking) if kind != "regression" and lacking else ([], [])
-    for name, target in (until or {}).items():
-        number(f"until.{name}", target, above=0)
-        measures = [
-            each for each in [*known, *returned] if each not in (*_NO_MCSE, *entries[0].settings, *entries[0].labels)
-        ]
+    lacking = {*until, *(name for claim in claims for name in used_names(claim))} - set(known)
+    returned, labels = _probe(jobs, lacking) if kind != "regression" and lacking else ([], [])
+    without_mcse = (*_NO_MCSE, *entries[0].settings, *entries[0].labels)
+    measures = [name for name in [*known, *returned] if name not in without_mcse]
+    for name in until:
         if name not in measures:
             raise unknown("measure in `until`:", name, measures)
-    factors = dict.fromkeys(name for entry in entries for name in entry.settings)
-    values = [factors | {**entry.settings, **entry.labels} for entry in entries]
-    evidence = Evidence([entry.labels for entry in entries], values.__getitem__)
-    methods = [step.method for step in getattr(jobs[0].recipe, "methods", ()) if step.method]
-    if methods and "method" not in factors:
-        labels = [{**entry.labels, "method": method} for entry in entries for method in methods]
-        values = [row | {"method": method} for row in values for method in methods]
-        evidence, labelled = Evidence(labels, values.__getitem__), [name for name in labelled if name != "method"]
+    evidence = _rows_to_come(entries, jobs[0])
+    unforeseen = set(labels) - set(evidence.labels[0])  # which of these a cell has is known only once it has run
     for claim in claims:
         names = [*column_names(kind, entries, claim.pointwise), *returned]
-        for name in used_names(claim):
-            if name not in names:
-                raise unknown(f"column in the claim `{claim.title}`:", name, names)
-        # Which methods and targets each cell has is known only once it has run.
-        if not set(used_names(claim)) & set(labelled):
+        check_names(claim, names)
+        if unforeseen.isdisjoint(used_names(claim)):
             spell_out(claim, evidence, names)
+
+
+def _rows_to_come(entries: Sequence[Entry], job: Job) -> Evidence:
+    """The summary's rows without their measures: one per cell, and per method if the methods are named."""
+    methods = [{"method": step.method} for step in getattr(job.recipe, "methods", ()) if step.method] or [{}]
+    blank = dict.fromkeys(name for entry in entries for name in entry.settings)
+    labels = [method | entry.labels for entry in entries for method in methods]
+    values = [blank | method | {**entry.settings, **entry.labels} for entry in entries for method in methods]
+    return Evidence(labels, values.__getitem__)
 
 
 def _probe(jobs: Sequence[Job], wanted: set[str]) -> tuple[list[str], list[str]]:

@@ -35,9 +35,8 @@ def forecast(invocation: Invocation) -> Forecast:
         setup, pace, fixed_bytes, row_bytes = _trial(tried)
         for lane in alike:
             share = len(lane.jobs) / len(tried.jobs)
-            seconds += share * setup + lane.left * pace * (
-                (lane.expected_seconds or share) / (tried.expected_seconds or 1)
-            )
+            difficulty = (lane.expected_seconds or share) / (tried.expected_seconds or 1)
+            seconds += share * setup + lane.left * pace * difficulty
             disk += share * (fixed_bytes * lane.left.bit_count() + row_bytes * lane.left)
     seconds = seconds / invocation.resources.workers + _SECONDS_PER_CELL * len(jobs)
     return Forecast(sum(lane.left * len(lane.jobs) for lane in lanes), seconds, disk)

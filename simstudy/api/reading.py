@@ -104,8 +104,7 @@ def column_names(kind: str, entries: Sequence[Entry], at_points: bool) -> list[s
         return [*pointwise.MEASURES, *axes, "true_value", "weight", "reps", "n_failed", *factors]
     if kind != "regression":
         return [*STUDY_COLUMNS, *factors]
-    selects = any(entry.settings.get("model.select") for entry in entries)
-    return [*regression.COLUMNS, *["selected_size"] * selects, *factors]
+    return [*regression.columns(*(entry.settings for entry in entries)), *factors]
 
 
 def shard_range(reps: int, shard: Sequence[int] | None) -> tuple[int, int]:

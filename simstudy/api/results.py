@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,14 +17,13 @@ from simstudy.analysis.claims import Claim, as_claims
 from simstudy.analysis.measures import Options
 from simstudy.analysis.performance import OwnMeasures
 from simstudy.analysis.pointwise import pointwise_columns
+from simstudy.api.frames import early, ordered, select, stacked
 from simstudy.api.reading import Reading, shortfall
 from simstudy.engine.cells import Columns
 from simstudy.engine.manifest import check_compatible
-from simstudy.engine.rows import concatenate
 from simstudy.engine.store import Store, open_store
 from simstudy.engine.writer import write_atomically
 from simstudy.errors import InputError, one_of, unknown, whole
-from simstudy.expressions import evaluate, parse
 from simstudy.report.source import Where
 from simstudy.report.tables import to_csv
 
@@ -105,7 +104,7 @@ class Results:
 
     @cached_property
     def _summary(self) -> pd.DataFrame:
-        return _ordered(self._reading().records())
+        return ordered(self._reading().records())
 
     def summary(
         self,
@@ -121,13 +120,13 @@ class Results:
         """
         if pool is None and where is None and not (measures or options):
             return self._summary.copy()
-        return _ordered(self._reading(pool, where, measures, **options).records())
+        return ordered(self._reading(pool, where, measures, **options).records())
 
     def pointwise(self, pool: str | None = None, where: Where = None) -> pd.DataFrame:
         """The measures of a regression study per cell and scored point."""
         if self.kind != "regression":
             raise InputError("Only a regression study has points; use `summary()`.")
-        return _stacked((cell, pointwise_columns(cell)) for cell in self._reading(pool, where).cells)
+        return stacked((cell, pointwise_columns(cell)) for cell in self._reading(pool, where).cells)
 
     def replicates(
         self, where: Where = None, columns: Sequence[str] | None = None, *, first: int | None = None
@@ -139,7 +138,7 @@ class Results:
         wanted = None if columns is None else ["replicate", *([columns] if isinstance(columns, str) else columns)]
         store = self.store if first is None else self.store.head(whole("first", first))
         cells = read_cells(store, self._entries(None, where))
-        table = _stacked((cell, _early(cell.columns(wanted), first)) for cell in cells)
+        table = stacked((cell, early(cell.columns(wanted), first)) for cell in cells)
         for name in wanted or ():
             if name not in table and len(table):
                 raise unknown("column", name, cells[0].columns())
@@ -162,7 +161,7 @@ class Results:
             return {"replicate": columns["replicate"][rows], **labels, "reason": texts[kind][rows]} if columns else {}
 
         cells = self._reading().cells
-        table = _stacked((cell, happened(cell)) for cell in cells)
+        table = stacked((cell, happened(cell)) for cell in cells)
         if table.empty:
             table = pd.DataFrame(columns=[*cells[0].entry.labels, "replicate", "reason"])
         if not tally:
@@ -181,7 +180,7 @@ class Results:
                 values.fill(constants.get("x" if name == "x" else "truth"))
             return samples | curves
 
-        return _stacked((cell, with_points(cell)) for cell in self._reading(None, where).cells)
+        return stacked((cell, with_points(cell)) for cell in self._reading(None, where).cells)
 
     @cached_property
     def _verdicts(self) -> pd.DataFrame:
@@ -237,60 +236,6 @@ class Results:
         if folder is None and not self.store.folders:
             raise InputError("These results are in memory, so `report` needs a folder to write to.")
         return write_report(self, Path(folder or self.store.folders[0]))
-
-
-def select(entries: Sequence[Entry], where: Where) -> list[Entry]:
-    if where is None:
-        return list(entries)
-    if isinstance(where, pd.DataFrame):
-        return _matching(entries, where)
-    condition = parse(where)
-    blank = dict.fromkeys((name for entry in entries for name in entry.settings), np.nan)
-
-    def holds(entry: Entry) -> bool:
-        values = {name: value for name, value in {**entry.settings, **entry.labels}.items() if value is not None}
-        return bool(evaluate(condition, blank | dict.fromkeys(entry.labels, np.nan) | values) == 1)
-
-    chosen = [entry for entry in entries if holds(entry)]
-    if not chosen:
-        raise InputError(f"No cell has `{where}`.")
-    return chosen
-
-
-def _matching(entries: Sequence[Entry], rows: pd.DataFrame) -> list[Entry]:
-    """The entries that agree with one of the rows in every factor that the rows have."""
-    names = [name for name in entries[0].labels if name in rows]
-    wanted = {tuple(None if pd.isna(each) else each for each in row) for row in rows[names].to_numpy(object)}
-    chosen = [entry for entry in entries if tuple(map(entry.labels.get, names)) in wanted]
-    if not chosen:
-        raise InputError("No cell matches the table given as `where`; pass rows of this study's `summary()`.")
-    return chosen
-
-
-def _early(columns: Columns, first: int | None) -> Columns:
-    if first is None or not columns:
-        return columns
-    kept = columns["replicate"] < first
-    return {name: values[kept] for name, values in columns.items()}
-
-
-def _ordered(records: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
-    """A table of records, with every label ahead of the counts even if the first record lacks some."""
-    rows = list(records)
-    labels = dict.fromkeys(name for row in rows for name in list(row)[: list(row).index("reps")])
-    table = pd.DataFrame(rows)
-    return table[[*labels, *(name for name in table if name not in labels)]]
-
-
-def _stacked(pieces: Iterable[tuple[CellData, Columns]]) -> pd.DataFrame:
-    """Each cell's columns, with its labels repeated down them."""
-    kept = [(cell.entry.labels, len(next(iter(columns.values()))), columns) for cell, columns in pieces if columns]
-    if not kept:
-        return pd.DataFrame()
-    columns = concatenate([(length, columns) for _, length, columns in kept])
-    labels = pd.DataFrame([labels for labels, _, _ in kept])
-    repeated = labels.take(np.repeat(np.arange(len(kept)), [length for _, length, _ in kept])).reset_index(drop=True)
-    return pd.concat([repeated, pd.DataFrame(columns)], axis=1)
 
 
 def load(*folders: Folder | Sequence[Folder]) -> Results:

@@ -103,9 +103,7 @@ def prepare(
         plan,
         study.kind,
         reps=reps,
-        until=until and {str(name): float(number("until", mcse)) for name, mcse in until.items()}
-        if isinstance(until, Mapping)
-        else None,
+        until=_parse_until(until),
         shard=_parse_shard(shard),
         claims=[asdict(claim) for claim in claims],
         options=dict(study.options),
@@ -116,8 +114,16 @@ def prepare(
         raise InputError(f"`out` names the file {folder}; give a folder.")
     manifests = [*(read_manifests(folder)[0] if folder else ()), manifest]
     check_compatible(manifests, folder, _REMEDY)
-    check_targets(manifests, list(plan.jobs.values()), claims if check_claims else [], until)
+    check_targets(manifests, list(plan.jobs.values()), claims if check_claims else [])
     return Invocation(plan, manifest, resources, folder)
+
+
+def _parse_until(until: Any) -> dict[str, float] | None:
+    if until is None:
+        return None
+    if not (isinstance(until, Mapping) and until):
+        raise InputError(f"`until` must map measures to MCSEs, as in {{coverage: 0.002}}, not {until!r}.")
+    return {str(name): number(f"until.{name}", mcse, above=0) for name, mcse in until.items()}
 
 
 def _parse_shard(shard: Any) -> list[int] | None:

@@ -97,7 +97,7 @@ def _command_parser(name: str) -> argparse.ArgumentParser:
         if name == "audit":
             _add_audit_options(parser)
         return parser
-    parser.set_defaults(command=("folders", name))
+    parser.set_defaults(command=("replay" if name == "replay" else "folders", name))
     parser.add_argument("folders", nargs=1 if name == "replay" else "+", type=Path, metavar="DIR")
     if name == "summary":
         parser.add_argument("--csv", type=Path, metavar="FILE", help="also write every column, unrounded")

@@ -59,8 +59,9 @@ def _parse(text: str) -> Override:
     is_bare = not any(mark in value for mark in "'\"") and not value.startswith(
         ("[", "{", "range(", "glob(", "choice(")
     )
-    attempts = [text, *[f"{key}='{value}'"] * is_bare]
-    for attempt in reversed(attempts) if key == "out" and "${" not in value and value != "null" else attempts:
+    attempts = [text, f"{key}='{value}'"] if is_bare else [text]
+    is_folder = key == "out" and "${" not in value and value != "null"
+    for attempt in reversed(attempts) if is_folder else attempts:
         try:
             return OverridesParser.create().parse_override(attempt)
         except HydraException:

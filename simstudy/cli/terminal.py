@@ -43,31 +43,35 @@ def print_summary(table: pd.DataFrame) -> None:
     if "case" in labels:
         labels = [name for name in labels if name == "case" or cells.groupby("case")[name].nunique().max() > 1]
     for name in labels:
-        cells[name] = [
-            text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 3] + "..." for text in cells[name]
-        ]
+        cells[name] = cells[name].map(_shortened)
     quiet = [name for name in cells if name.startswith(("n_", "non_")) and not table[name].fillna(0).any()]
-    others = [name for name in cells if name not in (*factors, *quiet)]
-    ranked = [
-        *_MOST_WANTED,
-        *(name for name in others if name not in _MOST_WANTED + _WANTED + _LEAST_WANTED),
-        *_WANTED,
-        *_LEAST_WANTED,
-    ]
-    widths = {name: 2 + max(len(name), *map(len, cells[name])) for name in cells}
-    kept: list[str] = []
-    room = _width() + 2 - sum(widths[name] for name in labels)
-    for name in ranked:
-        if name in others and (widths[name] <= room or not kept):
-            kept, room = [*kept, name], room - widths[name]
+    measures = [name for name in cells if name not in (*factors, *quiet)]
+    kept = _those_that_fit(cells, labels, measures)
     print()
-    print_rows(cells[[*labels, *(name for name in others if name in kept)]])
-    omitted = [f"{len(table) - _MOST_ROWS:,} more rows"] * (len(table) > _MOST_ROWS) + ["more columns"] * (
-        kept != others and len(kept) < len(others)
-    )
-    print_wrapped(
-        "Monte Carlo standard errors are in brackets." + (f" The CSV has {' and '.join(omitted)}." if omitted else "")
-    )
+    print_rows(cells[[*labels, *kept]])
+    omitted = []
+    if len(table) > _MOST_ROWS:
+        omitted.append(f"{len(table) - _MOST_ROWS:,} more rows")
+    if kept != measures:
+        omitted.append("more columns")
+    more = f" The CSV has {' and '.join(omitted)}." if omitted else ""
+    print_wrapped(f"Monte Carlo standard errors are in brackets.{more}")
+
+
+def _shortened(label: str) -> str:
+    return label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 3] + "..."
+
+
+def _those_that_fit(cells: pd.DataFrame, labels: list[str], measures: list[str]) -> list[str]:
+    own = [name for name in measures if name not in _MOST_WANTED + _WANTED + _LEAST_WANTED]
+    widths = {name: 2 + max(len(name), *map(len, cells[name])) for name in cells}
+    room = _width() + 2 - sum(widths[name] for name in labels)
+    kept: set[str] = set()
+    for name in (*_MOST_WANTED, *own, *_WANTED, *_LEAST_WANTED):
+        if name in measures and (widths[name] <= room or not kept):
+            kept.add(name)
+            room -= widths[name]
+    return [name for name in measures if name in kept]
 
 
 def print_rows(cells: pd.DataFrame) -> None:
@@ -112,7 +116,7 @@ def print_forecast(invocation: Invocation) -> None:
     if len(cells) > _MOST_ROWS:
         print(f"... and {len(cells) - _MOST_ROWS:,} more")
     cost = forecast(invocation)
-    replicates = "at most " * bool(invocation.manifest["until"]) + f"{cost.replicates:,} replicates"
+    replicates = f"{'at most ' if invocation.manifest['until'] else ''}{cost.replicates:,} replicates"
     duration = timedelta(seconds=max(1, round(cost.seconds)))
     print_wrapped(
         f"{len(cells):,} cells, {replicates} to compute: about {duration} (h:mm:ss) on "

@@ -87,5 +87,6 @@ class Job:
 
     key: str
     setup: str  # the same for every seed
+    code: str  # tells apart functions that share a name, as lambdas do
     seed: int
     recipe: Recipe

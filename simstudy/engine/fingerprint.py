@@ -133,7 +133,7 @@ def _imported(steps: list[dis.Instruction], package: str | None) -> dict[str, Mo
     names = []
     for step in steps:
         if step.opname == "IMPORT_NAME":
-            stems = [step.argval, *[f"{package}.{step.argval}".rstrip(".")] * bool(package)]
+            stems = [step.argval, f"{package}.{step.argval}".rstrip(".")] if package else [step.argval]
             names += stems
         elif step.opname == "IMPORT_FROM":
             names += [f"{stem}.{step.argval}" for stem in stems]
@@ -201,11 +201,9 @@ def _state(value: Any) -> Any:
         reduced = value.__reduce_ex__(2)
     except Exception:
         return None
-    return (
-        reduced
-        if isinstance(reduced, str)
-        else [list(each) if isinstance(each, Iterator) else each for each in reduced[1:]]
-    )
+    if isinstance(reduced, str):
+        return reduced
+    return [list(each) if isinstance(each, Iterator) else each for each in reduced[1:]]
 
 
 def state_digest(value: Any) -> str:

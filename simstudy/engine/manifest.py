@@ -44,7 +44,7 @@ def make_plan(cells: Sequence[Cell], seeds: Sequence[int]) -> Plan:
         code, name = known[identity], digest(cell.settings)
         for seed in seeds if cell.seed is None else [cell.seed]:
             key = digest([name, code, seed])
-            plan.jobs[key] = Job(key, name + code, seed, cell.recipe)
+            plan.jobs[key] = Job(key, name + code, code, seed, cell.recipe)
             factors = {**cell.factors, "seed": seed}
             plan.cells.append({"key": key, "name": name, "code": code, "factors": factors, "settings": cell.settings})
     return plan

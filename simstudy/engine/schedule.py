@@ -101,7 +101,7 @@ def make_lanes(jobs: Iterable[Job], missing: Mapping[str, list[Range]]) -> list[
     for job in jobs:
         needs = job.recipe.needs
         if missing[job.key]:
-            lanes = groups[job.seed, needs.data, needs.divisible, needs.seconds is None, *missing[job.key]]
+            lanes = groups[job.seed, job.code, needs.data, needs.divisible, needs.seconds is None, *missing[job.key]]
             size = needs.prepared_bytes + sum(other.recipe.needs.prepared_bytes for other in lanes[-1])
             is_slow = (needs.seconds or 0) > _SLOW_SECONDS
             if lanes[-1] and (is_slow or len(lanes[-1]) == _JOBS_PER_LANE or size > _LANE_BYTES):

@@ -23,6 +23,7 @@ from simstudy.regression.world import World
 
 KEYS = (*BUILT_IN, "n", "sigma", "model_size", "domain", "points", "seed")
 _ALWAYS_SHOWN = (*BUILT_IN, "n", "sigma", "model_size")
+_USUAL_POINTS = 1024  # about the most that `auto` takes
 _DEFAULT_N, _DEFAULT_SIGMA = 500, 0.2
 
 
@@ -124,14 +125,15 @@ def _needs(world: World, model: Any, method: Any, points: Any, data: str, is_pyt
     n, inputs, models = world.n, len(world.domain), candidates(model)
     batch = batch_size(n)
     p = model.parameter_count(inputs)
-    m = points if isinstance(points, int) else len(points) if isinstance(points, np.ndarray) else 1024
-    m = n if isinstance(points, str) and points == "design" else m
+    if isinstance(points, str):
+        m = n if points == "design" else _USUAL_POINTS
+    else:
+        m = points if isinstance(points, int) else len(points)
     is_smoother = isinstance(model, LinearModel) and not world.redrawn
     prepared_bytes = 8 * ((n + m) * (p * len(models) if is_smoother else inputs + 1) + 3 * p * p)
-    check_memory(
-        f"A fit of {p:,} parameters to {n:,} rows, scored at {m:,} points,",
-        3 * prepared_bytes + 8 * (n + m + 8 * p) * (p + 4) + 8 * m * (2 * batch + 300),
-    )
+    jacobians, scoring = 8 * (n + m + 8 * p) * (p + 4), 8 * m * (2 * batch + 300)
+    what = f"A fit of {p:,} parameters to {n:,} rows, scored at {m:,} points,"
+    check_memory(what, 3 * prepared_bytes + jacobians + scoring)
     seconds = [each.seconds_per_fit(n, inputs, world.redrawn) for each in models]
     pace = None if is_python or None in seconds else (sum(seconds) + 4e-9 * m) * method.fits_per_replicate
     divisible = not is_smoother or method.fits_per_replicate > 1

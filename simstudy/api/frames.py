@@ -1,0 +1,68 @@
+"""Choosing cells, and turning their columns into DataFrames."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.analysis.cells import CellData, Entry
+from simstudy.engine.cells import Columns
+from simstudy.engine.rows import concatenate
+from simstudy.errors import InputError
+from simstudy.expressions import evaluate, parse
+from simstudy.report.source import Where
+
+
+def select(entries: Sequence[Entry], where: Where) -> list[Entry]:
+    if where is None:
+        return list(entries)
+    if isinstance(where, pd.DataFrame):
+        return _matching(entries, where)
+    condition = parse(where)
+    blank = dict.fromkeys((name for entry in entries for name in entry.settings), np.nan)
+
+    def holds(entry: Entry) -> bool:
+        values = {name: value for name, value in {**entry.settings, **entry.labels}.items() if value is not None}
+        return bool(evaluate(condition, blank | dict.fromkeys(entry.labels, np.nan) | values) == 1)
+
+    chosen = [entry for entry in entries if holds(entry)]
+    if not chosen:
+        raise InputError(f"No cell has `{where}`.")
+    return chosen
+
+
+def _matching(entries: Sequence[Entry], rows: pd.DataFrame) -> list[Entry]:
+    """The entries that agree with one of the rows in every factor that the rows have."""
+    names = [name for name in entries[0].labels if name in rows]
+    wanted = {tuple(None if pd.isna(each) else each for each in row) for row in rows[names].to_numpy(object)}
+    chosen = [entry for entry in entries if tuple(map(entry.labels.get, names)) in wanted]
+    if not chosen:
+        raise InputError("No cell matches the table given as `where`; pass rows of this study's `summary()`.")
+    return chosen
+
+
+def early(columns: Columns, first: int | None) -> Columns:
+    if first is None or not columns:
+        return columns
+    kept = columns["replicate"] < first
+    return {name: values[kept] for name, values in columns.items()}
+
+
+def ordered(records: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
+    """A table of records, with every label ahead of the counts even if the first record lacks some."""
+    rows = list(records)
+    labels = dict.fromkeys(name for row in rows for name in list(row)[: list(row).index("reps")])
+    table = pd.DataFrame(rows)
+    return table[[*labels, *(name for name in table if name not in labels)]]
+
+
+def stacked(pieces: Iterable[tuple[CellData, Columns]]) -> pd.DataFrame:
+    """Each cell's columns, with its labels repeated down them."""
+    kept = [(cell.entry.labels, len(next(iter(columns.values()))), columns) for cell, columns in pieces if columns]
+    if not kept:
+        return pd.DataFrame()
+    columns = concatenate([(length, columns) for _, length, columns in kept])
+    labels = pd.DataFrame([labels for labels, _, _ in kept])
+    repeated = labels.take(np.repeat(np.arange(len(kept)), [length for _, length, _ in kept])).reset_index(drop=True)
+    return pd.concat([repeated, pd.DataFrame(columns)], axis=1)

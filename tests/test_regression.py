@@ -303,3 +303,9 @@ def test_a_network_does_not_depend_on_the_origin():
 def test_truths_of_one_name_do_not_share_their_data():
     cases = {"up": {"truth": lambda x: x, "model_size": 2}, "down": {"truth": lambda x: -x, "model_size": 3}}
     assert summary(model="legendre", sigma=0, cases=cases)["imse"].tolist() == [0, 0]
+
+
+def test_the_bootstraps_linear_shortcut_equals_refitting():
+    models = {"name": "polynomial", "size": 2}, {"name": "formula", "expr": "a + b*x", "tol": 1e-20}
+    shortcut, refitted = (summary(5, model=model, method="bootstrap", n=20, points=9) for model in models)
+    assert shortcut["var_estimated"][0] == pytest.approx(refitted["var_estimated"][0], rel=1e-9)

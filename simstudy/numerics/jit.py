@@ -81,6 +81,11 @@ def jit_merged(function: F) -> F:
     return numba.njit(**_INNER, forceinline=True)(function)
 
 
+def jit_ordered(function: F) -> F:
+    """`jit_merged`, with every operation rounded as written, so that its bits do not depend on its caller."""
+    return numba.njit(**_INNER | {"fastmath": False}, forceinline=True)(function)
+
+
 def jit_inline(function: F) -> F:
     """Compile a scalar function into its callers' loops, so that those loops vectorise."""
     return numba.njit(**_COMMON | {"fastmath": {"contract"}}, forceinline=True)(function)

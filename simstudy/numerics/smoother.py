@@ -1,5 +1,6 @@
 """A linear model on a fixed design: factorised once, after which a batch is a few matrix products."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -57,6 +58,13 @@ class Smoother:
             iterations=np.zeros(count, np.int64),
             detail=kept,
         )
+
+    def variance_over(self, responses: Iterable[Array]) -> Array:
+        """The sample variance (m,) of the predictions for all the rows of some batches, without making them."""
+        weighted = self.hat_basis if self.root_weights is None else self.hat_basis * self.root_weights
+        coordinates = np.concatenate([y @ weighted.T for y in responses])
+        spread = np.linalg.qr(coordinates - coordinates.mean(axis=0), mode="r") @ self.at_points
+        return np.einsum("km,km->m", spread, spread) / (len(coordinates) - 1)
 
     def _squared_weights(self, first: int) -> Array:
         return (self.hat_basis[:, first : first + _CHUNK].T @ self.at_points) ** 2

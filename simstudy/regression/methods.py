@@ -1,5 +1,6 @@
 """Ways to estimate a prediction's variance."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
@@ -7,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from simstudy.errors import one_of, whole
+from simstudy.models.linear import OnDesign
 from simstudy.models.model import Batch, Fitter
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.delta import noise_scale
@@ -81,29 +83,33 @@ class Bootstrap(Method):
     def wrap(self, fitter: Fitter, root_weights: Array | None = None) -> Fitter:
         return partial(self._fit, fitter, 1.0 if root_weights is None else root_weights)
 
+    def _noises(self, rng: np.random.Generator, residuals: Array, leverage: Array) -> Iterator[Array]:
+        """The resamples' noise (k, n), a bounded number of rows at a time."""
+        scales = residuals * noise_scale(1.0, leverage.copy(), 0.5)
+        step = max(1, _RESAMPLED_VALUES_AT_ONCE // len(scales))
+        for first in range(0, self.resamples, step):
+            yield random_signs(rng, (min(step, self.resamples - first), len(scales))) * scales
+
     def _fit(self, fitter: Fitter, root_weights: Array | float, batch: Batch) -> Fits:
         fits = fitter(replace(batch, detail=True, lean=False))
         assert fits.detail
         variance = np.broadcast_to(fits.unit_variance, fits.prediction.shape).copy()
         thetas = np.full((len(variance), self.resamples, fits.theta.shape[1] if batch.detail else 0), np.nan)
-        step = max(1, _RESAMPLED_VALUES_AT_ONCE // batch.y.shape[1])
         for index, row in enumerate(batch.wanted):
             if fits.status[index] == NOT_FINITE:
                 continue
             residuals = fits.detail.residuals[index] / root_weights
-            scales = noise_scale(residuals[None], fits.detail.leverage[index].copy(), 0.5)
-            rng, refits = batch.rng(f"bootstrap {row}"), []
-            x = None if batch.x is None else batch.x[row % len(batch.x)][None]
-            start = fits.theta[index] if fits.theta.size else None
-            for first in range(0, self.resamples, step):
-                signs = random_signs(rng, (min(step, self.resamples - first), len(residuals)))
-                refits.append(
-                    fitter(Batch(batch.y[row] - residuals + signs * scales, x=x, start=start, lean=not batch.detail))
-                )
-            spread = _variance_over(refits)
+            noises = self._noises(batch.rng(f"bootstrap {row}"), residuals, fits.detail.leverage[index])
+            if isinstance(fitter, OnDesign) and not batch.detail:
+                spread: Array | float = fitter.smoother.variance_over(noises)
+            else:
+                x = None if batch.x is None else batch.x[row % len(batch.x)][None]
+                fitted, start = batch.y[row] - residuals, fits.theta[index] if fits.theta.size else None
+                refits = [fitter(Batch(fitted + noise, x=x, start=start, lean=not batch.detail)) for noise in noises]
+                spread = _variance_over(refits)
+                if batch.detail:
+                    thetas[index] = np.concatenate([each.theta for each in refits])
             variance[index] = np.where(np.isinf(variance[index]), np.inf, spread)
-            if batch.detail:
-                thetas[index] = np.concatenate([each.theta for each in refits])
         detail = replace(fits.detail, resampled=thetas) if batch.detail else None
         multiplier = np.where(np.isnan(fits.multiplier), np.nan, 1.0)
         return replace(fits, unit_variance=variance, multiplier=multiplier, detail=detail)

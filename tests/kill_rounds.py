@@ -1,9 +1,11 @@
-"""SIGKILL a run at random moments until it ends, and compare it, bit for bit, with an undisturbed one.
+"""SIGKILL a run at random moments, finish it, and compare it, bit for bit, with an undisturbed one.
 
 python tests/kill_rounds.py [ROUNDS]
 """
 
+import logging
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -14,6 +16,7 @@ import pandas as pd
 
 import simstudy as ss
 
+ENDLESS = 10**9
 SWEEP = ["truth=magic", "model=mlp", "model_size=2,3", "n=60", "sigma=0.01,0.1", "points=20", "report=false"]
 
 
@@ -22,33 +25,36 @@ def command(reps, folder):
 
 
 def saved(folder):
-    return int(ss.load(folder).summary()["reps"].sum()) if any(folder.glob("manifests/*.json")) else 0
+    if not any(folder.glob("manifests/*.json")):
+        return []
+    return ss.load(folder).replicates(columns=[]).get("replicate", [])
 
 
-def kill_rounds(rounds, folder, reps_per_round=10_000):
+def kill_rounds(rounds, folder):
     """Returns how many replicates were saved after each kill. Half the kills fall while a part is being written."""
-    rng, reps, counts = random.Random(0), reps_per_round * (rounds + 1), []
-    subprocess.run(command(reps, folder / "clean"), check=True, capture_output=True)
+    rng, out, counts = random.Random(0), folder / "killed", []
     for round_ in range(rounds):
-        out = folder / "killed"
-        before, deadline = set(out.glob("*/*.parquet")), time.monotonic() + (60 if round_ % 2 else rng.uniform(1, 5))
-        with subprocess.Popen(command(reps, out), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        before, deadline = set(out.glob("*/*.parquet")), time.monotonic() + (120 if round_ % 2 else rng.uniform(1, 5))
+        with subprocess.Popen(command(ENDLESS, out), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
             while process.poll() is None and time.monotonic() < deadline:
                 if round_ % 2 and set(out.glob("*/*.parquet")) - before:
                     deadline = min(deadline, time.monotonic() + rng.uniform(0, 0.02))
                 time.sleep(0.002)
             process.kill()
-        counts.append(saved(out))
-    subprocess.run(command(reps, folder / "killed"), check=True, capture_output=True)
-    clean, killed = ss.load(folder / "clean"), ss.load(folder / "killed")
-    for table in ("summary", "pointwise", "replicates"):
-        pd.testing.assert_frame_equal(getattr(killed, table)(), getattr(clean, table)(), check_exact=True)
+        assert process.returncode == -signal.SIGKILL
+        counts.append(len(saved(out)))
     assert counts == sorted(counts), "a kill lost replicates that had been saved"
-    return counts, 4 * reps
+    reps = max(saved(out), default=0) + 100
+    for name in ("killed", "clean"):
+        subprocess.run(command(reps, folder / name), check=True, capture_output=True)
+    for table in ("summary", "pointwise", "replicates"):
+        killed, clean = (getattr(ss.load(folder / name), table)() for name in ("killed", "clean"))
+        pd.testing.assert_frame_equal(killed, clean, check_exact=True)
+    return counts
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)  # of replicates that are still missing
     with tempfile.TemporaryDirectory() as scratch:
-        counts, total = kill_rounds(int(sys.argv[1]) if sys.argv[1:] else 50, Path(scratch), reps_per_round=2500)
-    unfinished = sum(each < total for each in counts)
-    print(f"Identical to the clean run after {len(counts)} kills, of which {unfinished} hit it unfinished.")
+        counts = kill_rounds(int(sys.argv[1]) if sys.argv[1:] else 50, Path(scratch))
+    print(f"Identical to the clean run after {len(counts)} kills, which left {counts[-1]:,} replicates saved.")

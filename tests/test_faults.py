@@ -112,8 +112,7 @@ def test_a_stopped_run_leaves_no_workers_and_resumes(clean, how):
 
 
 def test_sigkill_at_random_moments(tmp_path):
-    counts, total = kill_rounds(2, tmp_path, reps_per_round=1500)
-    assert counts[0] < total
+    assert len(kill_rounds(4, tmp_path)) == 4  # it compares the tables itself
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,6 @@ _STUDY_KEYS = ("generate", "analyse", "fixed", "vectorised", "level", "null", "r
 class Built:
     study: Study
     run: dict[str, Any]  # the RUN_KEYS that were set
-    description: str | None
 
 
 def build(jobs: Sequence[Job], composer: Composer) -> Built:
@@ -51,7 +50,7 @@ def build(jobs: Sequence[Job], composer: Composer) -> Built:
             if key.partition(".")[0] not in (*KEYS, "case"):
                 raise unknown("key", key, [*KEYS, *RUN_KEYS, *_STRUCTURE, "experiment"])
         study = study_of(rows, [name for name in shown if name != "case"], all_claims)
-    return Built(study, {key: first[key] for key in RUN_KEYS if first.get(key) is not None}, first.get("description"))
+    return Built(study, {key: first[key] for key in RUN_KEYS if first.get(key) is not None})
 
 
 def _factors(config: Mapping[str, Any]) -> Row:

@@ -27,7 +27,7 @@ from simstudy.errors import InputError, RunError, number, whole
 
 log = logging.getLogger("simstudy")
 
-MAX_REPS = 10**10
+DEFAULT_REPS, MAX_REPS = 1000, 10**10
 _FIRST_CHECKPOINT, _CHECKPOINT_GROWTH = 200, 1.25
 _REMEDY = "use a new `out`, or undo the change"
 
@@ -44,7 +44,7 @@ class Invocation:
 
 def run(
     study: Study,
-    reps: int = 1000,
+    reps: int = DEFAULT_REPS,
     seed: int | Sequence[int] = 0,
     n_jobs: int = -1,
     out: Folder | None = None,
@@ -94,8 +94,6 @@ def prepare(
     seeds = [whole("seed", each, least=0) for each in (seed if np.ndim(seed) else [seed])]
     if not seeds:
         raise InputError("`seed` is an empty list; give at least one.")
-    if resources.timeout is not None:
-        number("timeout", resources.timeout, above=0)
     if shard is not None and until is not None:
         raise InputError("`until` needs all of a cell's replicates, so it cannot go with `shard`; drop one.")
     plan = make_plan(study.cells, seeds)

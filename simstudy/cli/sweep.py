@@ -10,23 +10,14 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from simstudy.api.results import load
-from simstudy.api.running import Invocation, execute, prepare
+from simstudy.api.running import DEFAULT_REPS, Invocation, execute, prepare
 from simstudy.cli import terminal
 from simstudy.cli.arguments import new_run_folder
 from simstudy.cli.building import Built, build
 from simstudy.cli.composer import Composer
-from simstudy.cli.sweeper import (
-    Job,
-    as_override,
-    expand,
-    needs_composing,
-    parse_overrides,
-    with_declared_sweep,
-)
+from simstudy.cli.sweeper import Job, expand, hydra_settings, parse_overrides, with_declared_sweep
 from simstudy.engine.backends import Resources
 from simstudy.errors import InputError, RunError, unknown
-
-_DEFAULT_REPS = 1000
 
 
 def sweep(options: argparse.Namespace) -> int:
@@ -34,9 +25,7 @@ def sweep(options: argparse.Namespace) -> int:
     typed = parse_overrides(options.overrides, composer)
     axes = with_declared_sweep(typed, composer)
     jobs = list(expand(axes, composer))
-    hydra = composer.compose(
-        tuple(as_override(axis, axis.values[0]) for axis in axes if needs_composing(axis, composer))
-    ).hydra
+    hydra = hydra_settings(axes, composer)
     if options.cfg:
         parts = {"job": jobs[0].config | jobs[0].typed, "hydra": {"hydra": hydra}}
         print(OmegaConf.to_yaml(parts.get(options.cfg) or parts["hydra"] | parts["job"]), end="")
@@ -102,7 +91,7 @@ def invoke(built: Built, out: Path, made_by: Mapping[str, Any], check_claims: bo
     )
     return prepare(
         built.study,
-        run.get("reps", _DEFAULT_REPS),
+        run.get("reps", DEFAULT_REPS),
         0,
         out,
         resources,

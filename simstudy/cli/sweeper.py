@@ -110,10 +110,15 @@ def as_override(axis: Axis, value: Any) -> str:
     return f"{'+' * axis.override.is_add()}{axis.key}={'null' if value is None else value}"
 
 
+def hydra_settings(axes: Sequence[Axis], composer: Composer) -> dict[str, Any]:
+    """Hydra's own part of the config, as the first job has it."""
+    first = tuple(as_override(axis, axis.values[0]) for axis in axes if needs_composing(axis, composer))
+    return composer.compose(first).hydra
+
+
 def with_declared_sweep(axes: list[Axis], composer: Composer) -> list[Axis]:
     """Adds the `hydra.sweeper.params` of an experiment; what is typed wins."""
-    first = tuple(as_override(axis, axis.values[0]) for axis in axes if needs_composing(axis, composer))
-    declared = composer.compose(first).hydra["sweeper"].get("params") or {}
+    declared = hydra_settings(axes, composer)["sweeper"].get("params") or {}
     extra = parse_overrides([f"{key}={value}" for key, value in declared.items()], composer)
     return [*(axis for axis in extra if all(axis.key != typed.key for typed in axes)), *axes]
 

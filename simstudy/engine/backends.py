@@ -19,7 +19,7 @@ from simstudy.engine.cells import Job
 from simstudy.engine.limits import one_thread
 from simstudy.engine.remote import Death, Parcel, pack, run_parcel, start_worker, this_process
 from simstudy.engine.schedule import Block
-from simstudy.errors import InputError, one_of
+from simstudy.errors import InputError, number, one_of
 
 BACKENDS = ("auto", "threads", "processes", "dask")
 
@@ -55,6 +55,8 @@ class Resources:
             one_of("backend", self.backend, BACKENDS)
         if self.address and self.backend != "dask":
             raise InputError("`backend.address` names a Dask scheduler, so it needs `backend=dask`.")
+        if self.timeout is not None:
+            number("timeout", self.timeout, above=0)
         if self.timeout is not None and self.backend == "threads":
             raise InputError("A thread cannot be stopped, so `timeout` needs `backend=processes`.")
 

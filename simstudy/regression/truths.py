@@ -16,6 +16,11 @@ from simstudy.numerics.arrays import Array
 Interval = tuple[float, float]
 
 
+def _check_numbers(truth: object) -> None:
+    for name, value in vars(truth).items():
+        number(f"truth.{name}", value)
+
+
 @dataclass(frozen=True)
 class Sine:
     """Zhu's signal: amplitude · sin(frequency · x) + offset."""
@@ -27,8 +32,7 @@ class Sine:
     inputs: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            number(f"truth.{name}", value)
+        _check_numbers(self)
 
     def __call__(self, x: Array) -> Array:
         return self.amplitude * np.sin(self.frequency * x) + self.offset
@@ -46,8 +50,7 @@ class Magic:
     inputs: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            number(f"truth.{name}", value)
+        _check_numbers(self)
 
     def __call__(self, x: Array) -> Array:
         slip = self.B * x

@@ -1,6 +1,5 @@
 import itertools
 
-import numba
 import numpy as np
 import pytest
 from scipy import optimize, stats
@@ -10,7 +9,6 @@ from simstudy.engine.sums import Partial, merge, total
 from simstudy.models.formula import Formula
 from simstudy.models.model import Batch, Setting, Target
 from simstudy.models.network import Network
-from simstudy.numerics import elementary
 from simstudy.numerics.delta import variance_of
 from simstudy.numerics.fits import CONVERGED, VarianceRule
 from simstudy.numerics.normal import standard_normal
@@ -24,12 +22,7 @@ def fit_once(model, x, y, root_weights=None):
 
 @pytest.mark.parametrize("name", ["exp", "log", "sin", "cos", "arctan", "tanh"])
 def test_elementary_functions_against_numpy(name):
-    function = getattr(elementary, name)
-
-    @numba.njit(error_model="numpy")
-    def apply(x):
-        return np.array([function(each) for each in x])
-
+    kernel = Formula(expr=f"{name}(a*x)", start={"a": 1}).compiled(1)
     rng = np.random.default_rng(0)
     periodic = name in ("sin", "cos")
     x = rng.normal(size=40_000) * np.repeat([1e-9, 0.3, 3, 150], 10_000)
@@ -38,7 +31,7 @@ def test_elementary_functions_against_numpy(name):
     with np.errstate(all="ignore"):
         expected = getattr(np, name)(x)
         allowed = 4 * np.spacing(np.abs(expected)) + (np.spacing(np.abs(x)) if periodic else 0)
-    found, finite = apply(x), np.isfinite(expected)
+    found, finite = kernel.evaluate([1], x[None])[0], np.isfinite(expected)
     np.testing.assert_array_equal(found[~finite], expected[~finite])
     assert (np.abs(found[finite] - expected[finite]) <= allowed[finite]).all()
 

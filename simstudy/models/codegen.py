@@ -18,26 +18,34 @@ import math
 import numpy as np
 from numpy import inf, nan
 
-from simstudy.numerics.elementary import arctan, chain, cos, exp, log, power, sigmoid, sin, tanh
+from simstudy.numerics.elementary import *
 from simstudy.numerics.jit import kernel
+from simstudy.numerics.vectors import LANES, broadcast, floor, load_cut, sqrt, store, where
 
 
 @kernel
 def formula(theta, x, shape, out):"""
 
+# Any other function is NumPy's, lane by lane.
 _SOURCE = {
     **{symbol: f"{{0}} {symbol} {{1}}" for symbol in "+-*/"},
-    **{symbol: f"1.0 if {{0}} {symbol} {{1}} else 0.0" for symbol in COMPARISONS},
-    **{name: f"{name}({{0}})" for name in ("exp", "log", "sigmoid", "sin", "cos", "arctan", "tanh")},
-    **{word: f"1.0 if {{0}} != 0.0 {word} {{1}} != 0.0 else 0.0" for word in ("and", "or")},
-    "not": "1.0 if {0} == 0.0 else 0.0",
+    **{symbol: f"where({{0}} {symbol} {{1}}, 1.0, 0.0)" for symbol in COMPARISONS},
+    **{
+        name: f"{name}({{0}})"
+        for name in ("exp", "log", "sigmoid", "sin", "cos", "arctan", "tanh", "sqrt", "abs", "floor")
+    },
+    "and": "where(({0} != 0.0) & ({1} != 0.0), 1.0, 0.0)",
+    "or": "where(({0} != 0.0) | ({1} != 0.0), 1.0, 0.0)",
+    "not": "where({0} == 0.0, 1.0, 0.0)",
     "negative": "-{0}",
+    "ceil": "-floor(-{0})",
+    "sign": "where({0} > 0.0, 1.0, where({0} < 0.0, -1.0, {0}))",
     "chain": "chain({0}, {1})",
-    "erf": "math.erf({0})",
-    "min": "np.minimum({0}, {1})",
-    "max": "np.maximum({0}, {1})",
-    "arctan2": "np.arctan2({0}, {1})",
-    "where": "{1} if {0} != 0.0 else {2}",
+    "erf": "each(math.erf, {0})",
+    "min": "where(({0} < {1}) | ({0} != {0}), {0}, {1})",
+    "max": "where(({0} > {1}) | ({0} != {0}), {0}, {1})",
+    "arctan2": "each_pair(np.arctan2, {0}, {1})",
+    "where": "where({0} != 0.0, {1}, {2})",
 }
 
 
@@ -55,6 +63,8 @@ def kernel_source(root: Node, parameters: Sequence[str]) -> tuple[str, list[Node
     outputs = [*gradient(root, parameters), root]
     varying = set().union(*(dependents(output, parameters) for output in outputs))
     needed = {argument for node in varying for argument in node.arguments} | set(outputs)
+    # A NaN passes through a run of chain-rule products, so only the last need turn it into 0.
+    guarded = {argument for node in varying if node.kind != "chain" for argument in node.arguments} | set(outputs)
     symbols: dict[Node, str] = {}
     features: list[Node] = []
     before, inside = [], []
@@ -63,26 +73,27 @@ def kernel_source(root: Node, parameters: Sequence[str]) -> tuple[str, list[Node
             continue
         symbol = f"v{len(symbols)}"
         if node.kind == "number":
-            symbol = f"({node.value!r})"
+            before.append(f"{symbol} = broadcast({node.value!r})")
         elif node not in varying:
-            inside.append(f"{symbol} = x[{len(features)}, i]")
+            inside.append(f"{symbol} = load_cut(x, {len(features)}, t)")
             features.append(node)
         elif node.kind == "name":
-            before.append(f"{symbol} = theta[{parameters.index(node.value)}]")
+            before.append(f"{symbol} = broadcast(theta[{parameters.index(node.value)}])")
         else:
-            inside.append(f"{symbol} = " + _template(node, varying).format(*map(symbols.get, node.arguments)))
+            template = _SOURCE["*"] if node.kind == "chain" and node not in guarded else _template(node, varying)
+            inside.append(f"{symbol} = " + template.format(*map(symbols.get, node.arguments)))
         symbols[node] = symbol
-    inside += [f"out[{row}, i] = {symbols[output]}" for row, output in enumerate(outputs)]
-    body = [*before, "for i in range(x.shape[1]):", *(f"    {line}" for line in inside)]
+    inside += [f"store(out, {row}, t, {symbols[output]})" for row, output in enumerate(outputs)]
+    body = [*before, "for t in range(0, x.shape[1], LANES):", *(f"    {line}" for line in inside)]
     return "\n    ".join([_HEADER, *body]) + "\n", features
 
 
 def _template(node: Node, varying: set[Node]) -> str:
     if node.kind != "**":
-        return _SOURCE.get(node.kind, f"np.{node.kind}({{0}})")
+        return _SOURCE.get(node.kind, f"each(np.{node.kind}, {{0}})")
     exponent = node.arguments[1]
     if exponent.kind == "number" and exponent.value.is_integer() and abs(exponent.value) <= 64:
-        return f"{{0}} ** {int(exponent.value)}"
+        return f"whole_power({{0}}, {int(exponent.value)})"
     if exponent in varying or (exponent.kind == "number" and not exponent.value.is_integer()):
         return "power({0}, {1})"
-    return "{0} ** {1}"  # the data may hold whole exponents, which a negative base can take
+    return "each_pair(math.pow, {0}, {1})"  # the data may hold whole exponents, which a negative base can take

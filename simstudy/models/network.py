@@ -58,7 +58,7 @@ class Network(NonlinearModel):
 
     def compiled(self, inputs: int) -> Compiled:
         shape = (self.layers, self.size, self.activation == "tanh")
-        return Compiled(network_kernel(), self.parameter_count(inputs), shape, self.layers * self.size + 1)
+        return Compiled(network_kernel(), self.parameter_count(inputs), shape, (self.layers - 1) * self.size)
 
     def features(self, x: Array, domain: Array) -> Array:
         """Inputs less the domain's centre: far from the origin, a weight and its bias could not be told apart."""

@@ -7,12 +7,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from simstudy.numerics.arrays import Array, Integers, frozen
-from simstudy.numerics.delta import invert_factor, noise_scale, to_minimum_norm, unit_variance, weigh_root
-from simstudy.numerics.factor import combine_rows, orthogonalise, row_dot, solve_upper
+from simstudy.numerics.delta import (
+    invert,
+    invert_triangle,
+    noise_scale,
+    to_minimum_norm,
+    unit_variance,
+    weigh_root,
+)
+from simstudy.numerics.factor import cholesky, gram, orthogonalise, padded, row_dot, solve, to_lower
 from simstudy.numerics.fits import CONVERGED, NOT_FINITE, Detail, Fits, VarianceRule
 from simstudy.numerics.jit import jit, jit_inner, jit_merged
 from simstudy.numerics.problem import Kernel, Objective, Workspace, linearise, workspace
-from simstudy.numerics.solver import minimise
+from simstudy.numerics.solver import FACTORISED, LINEARISED, STALE, minimise
+from simstudy.numerics.vectors import LANES, broadcast, first_lanes, load, load_cut, store_cut, total, where
+
+_WELL_CONDITIONED = 1e4  # a squared condition number below it leaves the normal equations twelve digits
 
 
 class _Request(NamedTuple):
@@ -112,7 +122,7 @@ def _fit_all(
     n, p, m = y.shape[1], starts.shape[2], request.points.shape[1]
     work = workspace(objective, n)
     needs_hat = request.residuals or request.leverage_power >= 0.0 or objective.penalty > 0.0
-    buffers = np.empty((len(work.system), m)), np.empty((2, m)), np.empty((p if needs_hat else 0, n)), np.empty(p)
+    buffers = np.zeros((len(work.system), padded(m))), np.zeros(m), np.zeros((p if needs_hat else 0, n)), np.zeros(p)
     _fit_each(kernel, objective, request, x, y, starts, out, work, buffers)
 
 
@@ -134,13 +144,13 @@ def _fit_each(
     for b in range(count):
         inputs, response, theta, slot = x[b % len(x)], y[b], out.theta[b], b % len(out.root)
         root, scale = out.root[slot], out.column_scale[slot]
-        best, status, iterations, linearised = math.inf, NOT_FINITE, 0, False
+        best, status, iterations, left = math.inf, NOT_FINITE, 0, STALE
         for k in range(starts.shape[1]):
             for j in range(p):
                 candidate[j] = starts[b % len(starts), k, j]
             value, outcome, steps = 0.0, CONVERGED, 0
             if not request.linear:
-                value, outcome, steps, linearised = minimise(
+                value, outcome, steps, left = minimise(
                     kernel, objective, inputs, response, candidate, work, request.at_start
                 )
             if value < best or k == 0:
@@ -148,15 +158,16 @@ def _fit_each(
                 for j in range(p):
                     theta[j] = candidate[j]
 
-        if not linearised or starts.shape[1] > 1:
-            linearise(kernel, objective, inputs, response, theta, work.system)
-        rss, rank = row_dot(work.system, p, p, n), -1
-        if status != NOT_FINITE:
-            rank = _factorise_at_solution(request, n, work, theta, root, scale)
+        left, rss, rank = left if starts.shape[1] == 1 else STALE, best, p
+        if left != FACTORISED or needs_hat or not _invert_if_accurate(request.least_scale, work, root, scale):
+            if left != LINEARISED:
+                linearise(kernel, objective, inputs, response, theta, work.system)
+            rss, rank = row_dot(work.system, p, p, n), -1
+            if status != NOT_FINITE:
+                rows = n + (p if objective.penalty > 0.0 else 0)
+                rank = _factorise_at_solution(request, rows, work, theta, root, scale)
         q, df = float(rank), float(n - rank)
-        if request.linear:  # what Gram-Schmidt left of y is the residual, if it took out all the rows that count
-            rss = row_dot(work.system, p, p, n)
-        if rank >= 0 and (needs_hat or (request.linear and rank < p)):
+        if rank >= 0 and (needs_hat or request.linear):
             linearise(kernel, objective, inputs, response, theta, work.system)
             rss = row_dot(work.system, p, p, n)
             if needs_hat:
@@ -165,16 +176,18 @@ def _fit_each(
                 )
 
         kernel(theta, request.points, objective.shape, at_points)
-        total = 0.0
-        for t in range(m):
-            out.prediction[b, t] = at_points[p, t]
-            total += at_points[p, t] ** 2
-        if rank >= 0 and total < math.inf:
+        squares = broadcast(0.0)
+        for t in range(0, m, LANES):
+            values = load(at_points, p, t) if t + LANES <= m else where(first_lanes(m - t), load(at_points, p, t), 0.0)
+            store_cut(out.prediction, b, t, values)
+            squares += values * values
+        if rank >= 0 and total(squares) < math.inf:
             unit_variance(root, rank, scale, request.drop_null_space, at_points, spare, out.unit_variance[b])
         else:
             status, rank, rss, q, df = NOT_FINITE, 0, math.nan, math.nan, math.nan
-            for t in range(m):
-                out.prediction[b, t] = out.unit_variance[b, t] = math.nan
+            for t in range(0, m, LANES):
+                store_cut(out.prediction, b, t, math.nan)
+                store_cut(out.unit_variance, b, t, math.nan)
         out.rss[b], out.q[b], out.df[b], out.rank[slot] = rss, q, df, rank
         out.status[b], out.iterations[b] = status, iterations
 
@@ -182,30 +195,38 @@ def _fit_each(
 @jit_merged
 def _factorise_at_solution(request: _Request, n: int, work: Workspace, theta: Array, root: Array, scale: Array) -> int:
     """Fill the root and return the rank, or -1 if the Jacobian is not finite. A linear theta is solved here."""
-    p, lower = len(theta), work.exact
-    orthogonalise(work.system, p, p + 1 if request.linear else p, lower)
+    p, lower, rank = len(theta), work.lower, len(theta)
+    gram(work.system, p, work.normal)
     for j in range(p):
-        if not row_dot(lower, j, j, j + 1) + row_dot(work.system, j, j, n) < math.inf:
-            return -1
-    rank = invert_factor(lower, request.least_scale, work.system.shape[1], root, scale)
+        work.spare[j] = 0.0
+    is_factorised = cholesky(work.normal, work.spare, 1 / _WELL_CONDITIONED, work.factor)
+    if not (is_factorised and _invert_if_accurate(request.least_scale, work, root, scale)):
+        orthogonalise(work.system, p, p + 1 if request.linear else p, work.factor)
+        for j in range(p):
+            if not work.normal[j, j] < math.inf:
+                return -1
+        to_lower(work.factor, p, p + 1, lower)
+        rank = invert(lower, request.least_scale, n, root, scale)
     if rank < p and (request.linear or request.drop_null_space):
         to_minimum_norm(root, rank)
-    if request.linear:
-        # `lower` now holds the scaled factor, and its last row the projections c of y.
-        for j in range(p):
-            work.step[j] = lower[p, j]
-        if rank == p:
-            solve_upper(lower, work.step)
+    if request.linear and rank == p:
+        solve(work.factor, theta)
+    elif request.linear:
+        for i in range(rank):  # θ = Wᵀ (W L) c, where the projections c of y are the last row of L
+            coordinate = 0.0
             for j in range(p):
-                theta[j] += work.step[j] / scale[j]
-        else:
-            for i in range(rank):  # θ = Wᵀ (W L) c
-                coordinate = 0.0
-                for j in range(p):
-                    coordinate += root[i, j] * scale[j] * row_dot(lower, j, p, p)
-                for j in range(p):
-                    theta[j] += coordinate * root[i, j]
+                coordinate += root[i, j] * row_dot(lower, j, p, p)
+            for j in range(p):
+                theta[j] += coordinate * root[i, j]
     return rank
+
+
+@jit_merged
+def _invert_if_accurate(least_scale: Array, work: Workspace, root: Array, scale: Array) -> bool:
+    """The root from a factor of the normal equations, which spares a QR. False unless they keep their digits."""
+    p = len(scale)
+    to_lower(work.factor, p, p, work.lower)
+    return invert_triangle(work.lower, least_scale, root, scale) < _WELL_CONDITIONED * p
 
 
 @jit
@@ -228,9 +249,12 @@ def _use_hat_matrix(
     for t in range(n):
         out.residuals[slot, t], out.leverage[slot, t] = system[p, t], 0.0
     for i in range(rank):
-        combine_rows(root, i, system, basis, i)
-        for t in range(n):
-            out.leverage[slot, t] += basis[i, t] ** 2
+        for t in range(0, n, LANES):
+            row = broadcast(0.0)
+            for j in range(p):
+                row += root[i, j] * load(system, j, t)
+            store_cut(basis, i, t, row)
+            store_cut(out.leverage, slot, t, load_cut(out.leverage, slot, t) + row * row)
     trace = square_trace = float(rank)
     if objective.penalty > 0.0:
         trace = square_trace = 0.0
@@ -248,9 +272,9 @@ def _use_hat_matrix(
 
 def evaluate_kernel(kernel: Kernel, theta: Array, x: Array, shape: ArrayLike, scratch_rows: int) -> Array:
     """The Jacobian and then the values (p + 1, n), at one theta."""
-    out = np.empty((len(theta) + 1 + scratch_rows, x.shape[1]))
+    out = np.empty((len(theta) + 1 + scratch_rows, x.shape[1] + LANES))
     _call(kernel, np.array(theta, float), frozen(x), frozen(shape, np.int64), out)
-    return out[: len(theta) + 1]
+    return out[: len(theta) + 1, : x.shape[1]]
 
 
 @jit

@@ -1,14 +1,14 @@
-"""Elementary functions without branches or library calls, so that loops over them vectorise.
+"""Elementary functions of vectors.
 
 The C library's take one number at a time. These are within 4 units in the last place of them; sin and cos
 add an error no larger than the rounding of their argument.
 """
 
 import math
+from collections.abc import Callable
 
-import numpy as np
-
-from simstudy.numerics.jit import jit_inline
+from simstudy.numerics.jit import jit_merged
+from simstudy.numerics.vectors import LANES, Vector, broadcast, copysign, from_bits, lane, to_bits, where, with_lane
 
 # Chebyshev fits, constant term first, to the part of each series that its function's docstring calls P.
 _EXP = (
@@ -38,99 +38,122 @@ _TANH = (
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 _PI_LOW = 1.2246467991473532e-16  # π less its nearest float
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, left in the low bits
-_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+_ONE_BITS, _SQRT_HALF_BITS, _TWO_TO_52_BITS = 0x3FF << 52, 0x3FE6A09E667F3BCD, 0x433 << 52
+_FRACTION_BITS = 2**52 - 1
 _SMALLEST_NORMAL = 2.2250738585072014e-308
 
 
-@jit_inline
-def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
+@jit_merged
+def _polynomial(coefficients: tuple[float, ...], x: Vector) -> Vector:
     """Horner's rule on the even and the odd terms side by side, for an even number of coefficients."""
-    even, odd = coefficients[-2], coefficients[-1]
+    even, odd = broadcast(coefficients[-2]), broadcast(coefficients[-1])
     for k in range(len(coefficients) - 4, -1, -2):
         even, odd = coefficients[k] + x * x * even, coefficients[k + 1] + x * x * odd
     return even + x * odd
 
 
-@jit_inline
-def exp(x: float) -> float:
+@jit_merged
+def exp(x: Vector) -> Vector:
     """2ᵏ⁻¹ (2 + 2r + r² P(r)), where x = k ln 2 + r. Results below 4e-308 are 0."""
-    x = -708.4 if x < -708.4 else x
-    x = 710.1 if x > 710.1 else x
+    x = where(x < -708.4, -708.4, x)
+    x = where(x > 710.1, 710.1, x)
     shifted = x * 1.4426950408889634 + (_ROUNDER + 1022)
     k = shifted - (_ROUNDER + 1022)
     r = (x - k * _LN2_HIGH) - k * _LN2_LOW
-    half_power = np.int64(np.float64(shifted).view(np.int64) << 52).view(np.float64)
-    return ((2.0 + 2.0 * r) + r * r * _polynomial(_EXP, r)) * float(half_power)
+    return ((2.0 + 2.0 * r) + r * r * _polynomial(_EXP, r)) * from_bits(to_bits(shifted) << 52)
 
 
-@jit_inline
-def log(x: float) -> float:
+@jit_merged
+def log(x: Vector) -> Vector:
     """k ln 2 + 2s + s³ P(s²), where x = 2ᵏ m with √½ ≤ m < √2, and s = (m - 1)/(m + 1)."""
     tiny = x < _SMALLEST_NORMAL
-    bits = np.float64(x * 2.0**54 if tiny else x).view(np.int64)
-    exponent = (bits - _SQRT_HALF_BITS) >> 52
-    f = float(np.int64(bits - (exponent << 52)).view(np.float64)) - 1.0
-    k = float(np.int32(exponent)) - (54.0 if tiny else 0.0)
+    bits = to_bits(where(tiny, x * 2.0**54, x)) + (_ONE_BITS - _SQRT_HALF_BITS)
+    f = from_bits((bits & _FRACTION_BITS) + _SQRT_HALF_BITS) - 1.0
+    k = from_bits(bits >> 52 | _TWO_TO_52_BITS) - where(tiny, 2.0**52 + 1023 + 54, 2.0**52 + 1023)
     s = f / (2.0 + f)
     value = k * _LN2_HIGH + (f - (s * (f - s * s * _polynomial(_LOG, s * s)) - k * _LN2_LOW))
-    value = value if x < math.inf else x
-    value = -math.inf if x == 0.0 else value
-    return math.nan if x < 0.0 else value
+    value = where(x < math.inf, value, x)
+    value = where(x == 0.0, -math.inf, value)
+    return where(x < 0.0, math.nan, value)
 
 
-@jit_inline
-def _sine(x: float, offset: float) -> float:
+@jit_merged
+def _sine(x: Vector, offset: float) -> Vector:
     """sin(x + offset·π) = ±(r + r³ P(r²)), where x + offset·π = kπ + r."""
     shifted = (x * (1 / math.pi) + offset) + _ROUNDER
     turns = (shifted - _ROUNDER) - offset
     r = (x - turns * math.pi) - turns * _PI_LOW
     value = r + r * r * r * _polynomial(_SIN, r * r)
-    value = -value if np.float64(shifted).view(np.int64) & 1 else value
-    return value if abs(x) < 1e15 else math.nan  # beyond it, floats are too sparse to have a phase
+    value = from_bits(to_bits(value) ^ to_bits(shifted) << 63)  # an odd k turns the sign
+    return where(abs(x) < 1e15, value, math.nan)  # beyond it, floats are too sparse to have a phase
 
 
-@jit_inline
-def sin(x: float) -> float:
+@jit_merged
+def sin(x: Vector) -> Vector:
     return _sine(x, 0.0)
 
 
-@jit_inline
-def cos(x: float) -> float:
+@jit_merged
+def cos(x: Vector) -> Vector:
     return _sine(x, 0.5)
 
 
-@jit_inline
-def arctan(x: float) -> float:
+@jit_merged
+def arctan(x: Vector) -> Vector:
     """0, π/4 or π/2, plus t + t³ P(t²) with |t| ≤ tan(π/8)."""
     size = abs(x)
     is_small, is_large = size < 0.4142135623730951, size > 2.414213562373095
-    top = size if is_small else -1.0 if is_large else size - 1.0
-    t = top / (1.0 if is_small else size if is_large else size + 1.0)
-    base = 0.0 if is_small else math.pi / 2 if is_large else math.pi / 4
-    return math.copysign(base + (t + t * t * t * _polynomial(_ARCTAN, t * t)), x)
+    top = where(is_small, size, where(is_large, -1.0, size - 1.0))
+    t = top / where(is_small, 1.0, where(is_large, size, size + 1.0))
+    base = where(is_small, 0.0, where(is_large, math.pi / 2, math.pi / 4))
+    return copysign(base + (t + t * t * t * _polynomial(_ARCTAN, t * t)), x)
 
 
-@jit_inline
-def tanh(x: float) -> float:
+@jit_merged
+def tanh(x: Vector) -> Vector:
     """x + x³ P(x²) near 0, where 1 - 2/(1 + exp 2x) would cancel."""
     near, far = x + x * x * x * _polynomial(_TANH, x * x), 1.0 - 2.0 / (1.0 + exp(2.0 * abs(x)))
-    return near if abs(x) < 0.5 else math.copysign(far, x)
+    return where(abs(x) < 0.5, near, copysign(far, x))
 
 
-@jit_inline
-def power(base: float, exponent: float) -> float:
+@jit_merged
+def power(base: Vector, exponent: Vector) -> Vector:
     """base^exponent for a base that is not negative."""
-    value = exp(exponent * log(base))
-    return 1.0 if exponent == 0.0 else value
+    return where(exponent == 0.0, 1.0, exp(exponent * log(base)))
 
 
-@jit_inline
-def sigmoid(x: float) -> float:
+@jit_merged
+def whole_power(base: Vector, exponent: int) -> Vector:
+    """By repeated squaring, which the compiler unrolls for a constant exponent."""
+    value, left = broadcast(1.0), abs(exponent)
+    while left:
+        value = value * base if left & 1 else value
+        base, left = base * base, left >> 1
+    return value if exponent >= 0 else 1.0 / value
+
+
+@jit_merged
+def sigmoid(x: Vector) -> Vector:
     return 1.0 / (1.0 + exp(-x))
 
 
-@jit_inline
-def chain(outer: float, inner: float) -> float:
+@jit_merged
+def chain(outer: Vector, inner: Vector) -> Vector:
     """The chain rule's product, in which 0·∞ is 0."""
     product = outer * inner
-    return product if product == product else 0.0
+    return where(product == product, product, 0.0)
+
+
+@jit_merged
+def each(function: Callable[[float], float], a: Vector) -> Vector:
+    """A function of one number, lane by lane."""
+    for k in range(LANES):
+        a = with_lane(a, k, function(lane(a, k)))
+    return a
+
+
+@jit_merged
+def each_pair(function: Callable[[float, float], float], a: Vector, b: Vector) -> Vector:
+    for k in range(LANES):
+        a = with_lane(a, k, function(lane(a, k), lane(b, k)))
+    return a

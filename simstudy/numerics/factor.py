@@ -1,151 +1,160 @@
-"""Small dense factorisations. A triangular factor is the lower one: A Aᵀ = L Lᵀ for A with k rows.
+"""Small dense factorisations. They run millions of times, where a call into LAPACK costs more than the work.
 
-These run millions of times on a handful of rows, where a call into LAPACK costs more than the work.
+A is p rows and a right-hand side, zero-padded to whole vectors. Its factor (p + 1, padded(p + 1)) stands for
+A Aᵀ = Uᵀ diag(d) U, with a unit diagonal in U, which needs no square roots. The first p rows hold what lies
+right of that diagonal, ending with the right-hand side's column; the last row holds the pivots d.
 """
 
 import math
 
-import numpy as np
-
 from simstudy.numerics.arrays import Array
+from simstudy.numerics.blas import rows_times_rows
 from simstudy.numerics.jit import jit_inner, jit_merged
+from simstudy.numerics.vectors import LANES, broadcast, first_lanes, load, load_cut, store, store_cut, total, where
 
 DEPENDENT = 1e-14  # a row with less than this share of its length left is round-off
-_CACHED_VALUES = 48_000  # most of a 512 kB cache
+_BLAS_ROWS = 80  # from here on BLAS, which first rearranges its input, is the faster
+_STRETCH = 512  # columns whose products are taken together, while they are in the cache
+
+
+@jit_merged
+def padded(length: int) -> int:
+    """Rounded up to whole vectors."""
+    return (length + LANES - 1) & -LANES
+
+
+@jit_merged
+def copy_rows(source: Array, target: Array) -> None:
+    """Copy between padded and unpadded rows, either way. Padding is filled with zeros."""
+    for i in range(len(source)):
+        for t in range(0, min(source.shape[1], target.shape[1]), LANES):
+            store_cut(target, i, t, load_cut(source, i, t))
 
 
 @jit_merged
 def row_dot(a: Array, i: int, j: int, length: int) -> float:
-    total = 0.0
-    for t in range(length):
-        total += a[i, t] * a[j, t]
-    return total
+    """a[i] · a[j], over the vectors that hold the first `length` columns."""
+    products = broadcast(0.0)
+    for t in range(0, length, LANES):
+        products += load_cut(a, i, t) * load_cut(a, j, t)
+    return total(products)
 
 
 @jit_inner
-def gram(a: Array, k: int, out: Array) -> None:
-    """out[:k, :k] = A Aᵀ on and below the diagonal, for the first k rows of A.
-
-    Tiles of 3 × 3 keep nine sums in registers, and stretches of columns keep A in the cache.
-    `out` needs two spare rows and columns.
-    """
-    last, stretch = k - 1, a.shape[1] if k * a.shape[1] <= _CACHED_VALUES else max(128, _CACHED_VALUES // k // 16 * 16)
-    for i in range(k + 2):
-        for j in range(k + 2):
-            out[i, j] = 0.0
-    for start in range(0, a.shape[1], stretch):
-        for i in range(0, k, 3):
-            i1, i2 = min(i + 1, last), min(i + 2, last)
-            for j in range(0, i + 1, 3):
-                j1, j2 = min(j + 1, last), min(j + 2, last)
-                s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
-                for t in range(np.uint64(start), np.uint64(min(start + stretch, a.shape[1]))):
-                    u0, u1, u2 = a[i, t], a[i1, t], a[i2, t]
-                    v0, v1, v2 = a[j, t], a[j1, t], a[j2, t]
-                    s00, s01, s02 = s00 + u0 * v0, s01 + u0 * v1, s02 + u0 * v2
-                    s10, s11, s12 = s10 + u1 * v0, s11 + u1 * v1, s12 + u1 * v2
-                    s20, s21, s22 = s20 + u2 * v0, s21 + u2 * v1, s22 + u2 * v2
-                _add_three(out, i, j, s00, s01, s02)
-                _add_three(out, i + 1, j, s10, s11, s12)
-                _add_three(out, i + 2, j, s20, s21, s22)
+def gram(a: Array, p: int, out: Array) -> None:
+    """The first p rows of A Aᵀ, from the diagonal on, into `out`, which has a factor's shape."""
+    if p >= _BLAS_ROWS:
+        rows_times_rows(a, out)
+        return
+    for start in range(0, a.shape[1], _STRETCH):
+        stop = min(start + _STRETCH, a.shape[1])
+        for i in range(0, p, 2):
+            for j in range(i, p + 1, 3):
+                _add_tile(a, i, (j, min(j + 1, p), min(j + 2, p)), start, stop, out)
 
 
 @jit_merged
-def _add_three(out: Array, i: int, j: int, first: float, second: float, third: float) -> None:
-    out[i, j] += first
-    out[i, j + 1] += second
-    out[i, j + 2] += third
+def _add_tile(a: Array, i: int, rows: tuple[int, int, int], start: int, stop: int, out: Array) -> None:
+    """Rows i and i + 1 times three others, which is as many sums as stay in registers."""
+    s00 = s01 = s02 = s10 = s11 = s12 = broadcast(0.0)
+    for t in range(start, stop, LANES):
+        u0, u1 = load(a, i, t), load(a, i + 1, t)
+        v0, v1, v2 = load(a, rows[0], t), load(a, rows[1], t), load(a, rows[2], t)
+        s00, s10 = s00 + u0 * v0, s10 + u1 * v0
+        s01, s11 = s01 + u0 * v1, s11 + u1 * v1
+        s02, s12 = s02 + u0 * v2, s12 + u1 * v2
+    _add_three(out, i, rows, (total(s00), total(s01), total(s02)), start)
+    _add_three(out, i + 1, rows, (total(s10), total(s11), total(s12)), start)
+
+
+@jit_merged
+def _add_three(out: Array, i: int, columns: tuple[int, int, int], sums: tuple[float, ...], start: int) -> None:
+    first, second, third = columns
+    if start:
+        sums = sums[0] + out[i, first], sums[1] + out[i, second], sums[2] + out[i, third]
+    out[i, first], out[i, second], out[i, third] = sums
 
 
 @jit_inner
-def cholesky(matrix: Array, added: Array, p: int, least_pivot: float, out: Array) -> bool:
-    """Factorise matrix + diag(added) in its first p columns; row p becomes L⁻¹ times its own entries.
+def cholesky(normal: Array, added: Array, least_pivot: float, factor: Array) -> bool:
+    """Factorise the output of `gram`, with `added` (p,) on its diagonal.
 
-    False when a squared pivot falls below `least_pivot` times its diagonal entry, for then the normal
-    equations have lost too many digits. A zero diagonal entry gives a zero column.
+    False when a pivot falls below `least_pivot` times its diagonal entry, for then the normal equations have
+    lost too many digits. A zero diagonal entry gives a zero row.
     """
+    p = len(added)
     for j in range(p):
-        diagonal = matrix[j, j] + added[j]
-        pivot = diagonal - row_dot(out, j, j, j)
-        if pivot < least_pivot * diagonal:
+        factor[p, j] = normal[j, j] + added[j]
+    for j in range(p):
+        pivot = factor[p, j]
+        if pivot < least_pivot * (normal[j, j] + added[j]):
             return False
-        out[j, j] = math.sqrt(pivot)
-        inverse = 1.0 / out[j, j] if pivot > 0.0 else 0.0
-        for i in range(j + 1, p + 1, 4):
-            i1, i2, i3 = min(i + 1, p), min(i + 2, p), min(i + 3, p)
-            s0, s1, s2, s3 = matrix[i, j], matrix[i1, j], matrix[i2, j], matrix[i3, j]
-            for t in range(j):
-                v = out[j, t]
-                s0, s1 = s0 - out[i, t] * v, s1 - out[i1, t] * v
-                s2, s3 = s2 - out[i2, t] * v, s3 - out[i3, t] * v
-            out[i, j], out[i1, j] = s0 * inverse, s1 * inverse
-            out[i2, j], out[i3, j] = s2 * inverse, s3 * inverse
+        inverse = 1.0 / pivot if pivot > 0.0 else 0.0
+        for t in range(j):  # the row's unused left part holds the weights of the rows above
+            factor[j, t] = factor[t, j] * factor[p, t]
+        for c in range(padded(p + 1) - LANES, j + 1 - LANES, -LANES):
+            even, odd = load(normal, j, c), broadcast(0.0)
+            for t in range(j >> 1):
+                even -= factor[j, 2 * t] * load(factor, 2 * t, c)
+                odd += factor[j, 2 * t + 1] * load(factor, 2 * t + 1, c)
+            if j & 1:
+                odd += factor[j, j - 1] * load(factor, j - 1, c)
+            row = where(first_lanes(j + 1 - c), 0.0, even - odd)
+            store(factor, j, c, row * inverse)
+            store(factor, p, c, load(factor, p, c) - row * inverse * row)
     return True
 
 
 @jit_inner
-def _take_out(a: Array, i: int, j: int, share: float, following: int) -> float:
-    """a[i] -= share · a[j]; returns the new a[i] · a[following]."""
-    product = 0.0
-    if following == i:
-        for t in range(a.shape[1]):
-            a[i, t] -= share * a[j, t]
-            product += a[i, t] ** 2
-    else:
-        for t in range(a.shape[1]):
-            left = a[i, t] - share * a[j, t]
-            product += left * a[following, t]
-            a[i, t] = left
-    return product
+def orthogonalise(a: Array, p: int, k: int, factor: Array) -> None:
+    """QR by modified Gram-Schmidt on the first p of k rows, which are overwritten; the factor needs k columns.
 
-
-@jit_inner
-def orthogonalise(a: Array, p: int, k: int, out: Array) -> None:
-    """QR by modified Gram-Schmidt on the first p of k rows, which are overwritten; L goes to `out`.
-
-    L, and the projections of the remaining rows, are as accurate as Householder's (Björck, 1967).
-    A row that depends on earlier ones gets a zero column.
+    It, and the projections of the remaining rows, are as accurate as Householder's (Björck, 1967).
+    A row that depends on earlier ones gets a zero pivot.
     """
-    length = a.shape[1]
     for i in range(k):
-        # Each pass takes one earlier row out of this one, and finds its product with the next.
-        count, product = min(i, p), row_dot(a, i, 0, length)
+        count, product, taken = min(i, p), row_dot(a, i, 0, a.shape[1]), 0.0
         for j in range(count):
-            out[i, j] = product / out[j, j] if out[j, j] > 0.0 else 0.0
-            share = out[i, j] / out[j, j] if out[j, j] > 0.0 else 0.0
-            product = _take_out(a, i, j, share, j + 1 if j + 1 < count else i)
+            # Each pass takes one earlier row out of this one, and finds its product with the next.
+            share = factor[j, i] = product / factor[p, j] if factor[p, j] > 0.0 else 0.0
+            following, products = j + 1 if j + 1 < count else i, broadcast(0.0)
+            for t in range(0, a.shape[1], LANES):
+                left = load(a, i, t) - share * load(a, j, t)
+                store(a, i, t, left)
+                products += left * load(a, following, t)
+            product, taken = total(products), taken + share * product
         if i < p:
-            out[i, i] = math.sqrt(product) if product > DEPENDENT**2 * (product + row_dot(out, i, i, i)) else 0.0
+            factor[p, i] = 0.0 if product <= DEPENDENT**2 * (product + taken) < math.inf else product
 
 
 @jit_merged
-def solve_lower(lower: Array, vector: Array) -> None:
-    """vector ← L⁻¹ vector, with 0 where a pivot is 0."""
-    for i in range(len(vector)):
-        total = vector[i]
-        for t in range(i):
-            total -= lower[i, t] * vector[t]
-        vector[i] = total * (1.0 / lower[i, i]) if lower[i, i] != 0.0 else 0.0
+def to_lower(factor: Array, p: int, k: int, lower: Array) -> None:
+    """lower[:k, :p] = Uᵀ √d, the L in A Aᵀ = L Lᵀ."""
+    for j in range(p):
+        length = math.sqrt(factor[p, j])
+        for i in range(k):
+            lower[i, j] = factor[j, i] * length if i > j else length if i == j else 0.0
 
 
 @jit_merged
-def solve_upper(lower: Array, vector: Array) -> None:
-    """vector ← L⁻ᵀ vector, with 0 where a pivot is 0."""
-    for i in range(len(vector) - 1, -1, -1):
-        value = vector[i] * (1.0 / lower[i, i]) if lower[i, i] != 0.0 else 0.0
-        vector[i] = value
-        for t in range(i):
-            vector[t] -= value * lower[i, t]
+def solve(factor: Array, solution: Array) -> None:
+    """The least-squares solution (p,) for the right-hand side, with 0 where a pivot is 0."""
+    p = len(solution)
+    for j in range(p - 1, -1, -1):
+        value = factor[j, p]
+        for i in range(p - 1, j, -1):
+            value -= factor[j, i] * solution[i]
+        solution[j] = value
 
 
-@jit_inner
-def combine_rows(weights: Array, row: int, a: Array, out: Array, into: int) -> None:
-    """out[into] = Σⱼ weights[row, j] a[j], two terms a pass, up to the row's last weight that is not zero."""
-    last = weights.shape[1] - 1
-    while last > 0 and weights[row, last] == 0.0:
-        last -= 1
-    for j in range(0, last + 1, 2):
-        following = min(j + 1, last)
-        first, second = weights[row, j], weights[row, following] if following > j else 0.0
-        for t in range(out.shape[1]):
-            out[into, t] = (out[into, t] if j else 0.0) + first * a[j, t] + second * a[following, t]
+@jit_merged
+def inverse_form(factor: Array, vector: Array) -> float:
+    """vᵀ (A Aᵀ)⁻¹ v over the pivots that are not 0, for v (p,), which is overwritten."""
+    p, form = len(vector), 0.0
+    for j in range(p):
+        value = vector[j]
+        for t in range(j):
+            value -= factor[t, j] * vector[t]
+        vector[j] = value
+        form += value * value / factor[p, j] if factor[p, j] > 0.0 else 0.0
+    return form

@@ -21,6 +21,8 @@ from typing import Any, TypeVar
 import numba
 from numba import types
 
+from simstudy.numerics.compiler import LONG_LOOPS, SHORT_LOOPS
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 KERNEL_SIGNATURE = types.void(
@@ -58,13 +60,13 @@ def _cached(decorator: Callable[[F], F], function: F) -> F:
             numba.config.CACHE_DIR = users_folder
 
 
-# No mode assumes finite numbers: NaN and inf keep their meaning throughout.
-_COMMON = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}, "no_cfunc_wrapper": True}
-_INNER = _COMMON | {"_nrt": False, "no_cpython_wrapper": True}
+# No mode assumes finite numbers or reorders a sum: NaN and inf keep their meaning throughout.
+_COMMON = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True, "pipeline_class": LONG_LOOPS}
+_INNER = _COMMON | {"_nrt": False, "no_cpython_wrapper": True, "pipeline_class": SHORT_LOOPS}
 
 
 def jit(function: F) -> F:
-    """Compile an entry point, or a function that allocates. It releases the GIL and may reorder its sums."""
+    """Compile an entry point, or a function that allocates. It releases the GIL."""
     return _cached(numba.njit(**_COMMON, cache=True, nogil=True, _nrt=True), function)
 
 
@@ -86,20 +88,16 @@ def jit_ordered(function: F) -> F:
     return numba.njit(**_INNER | {"fastmath": False}, forceinline=True)(function)
 
 
-def jit_inline(function: F) -> F:
-    """Compile a scalar function into its callers' loops, so that those loops vectorise."""
-    return numba.njit(**_COMMON | {"fastmath": {"contract"}}, forceinline=True)(function)
-
-
 def kernel(function: F) -> F:
     """Compile a model's `kernel(theta, x, shape, out)`.
 
     Given theta (p,), inputs x (d, n) and the model's own integers `shape`, it fills out[:p, :n] with the
-    Jacobian and out[p, :n] with the values. Further rows of `out` are its scratch space.
+    Jacobian and out[p, :n] with the values. The rows of `out` are padded to whole vectors, and what the kernel
+    leaves in the padding does not matter. Further rows are its scratch space.
     All kernels have one type, so the solver is compiled once for all of them.
     """
     options = {"cache": True, "error_model": "numpy", "fastmath": {"contract", "arcp"}, "_nrt": False}
-    return _cached(numba.cfunc(KERNEL_SIGNATURE, **options), function)
+    return _cached(numba.cfunc(KERNEL_SIGNATURE, pipeline_class=LONG_LOOPS, **options), function)
 
 
 def import_generated(source: str) -> ModuleType:

@@ -6,6 +6,7 @@ from simstudy.numerics.arrays import Array, Integers
 from simstudy.numerics.elementary import exp
 from simstudy.numerics.jit import kernel
 from simstudy.numerics.problem import Kernel
+from simstudy.numerics.vectors import LANES, broadcast, load, load_cut, store, where
 
 _NEGLIGIBLE = 1e-65  # below it a sigmoid or its slope is 0; their products would soon be subnormal, and slow
 
@@ -18,29 +19,27 @@ def linear_kernel() -> Kernel:
 
 @cache
 def network_kernel() -> Kernel:
-    """A network of shape (layers, width, 1 for tanh or 0 for sigmoid); it needs layers·width + 1 spare rows."""
+    """A network of shape (layers, width, 1 for tanh or 0 for sigmoid); it needs (layers - 1)·width spare rows."""
     return kernel(_network)
 
 
 def _sum_of_terms(theta: Array, basis: Array, shape: Integers, out: Array) -> None:
     p, n = basis.shape
-    for i in range(n):
-        out[p, i] = 0.0
     for j in range(p):
         weight = theta[j]
-        for i in range(n):
-            out[j, i] = basis[j, i]
-            out[p, i] += weight * basis[j, i]
+        for t in range(0, n, LANES):
+            term = load_cut(basis, j, t)
+            store(out, j, t, term)
+            store(out, p, t, load(out, p, t) + weight * term if j else weight * term)
 
 
 def _network(theta: Array, x: Array, shape: Integers, out: Array) -> None:
     (inputs, n), p, layers, width = x.shape, len(theta), shape[0], shape[1]
     gain, shift = (2.0, 1.0) if shape[2] else (1.0, 0.0)  # tanh a = 2 s(2a) - 1
-    output, total = p - width - 1, p + 1 + layers * width
-    offset = theta[p - 1]
-    for i in range(n):
-        out[p - 1, i] = 1.0
-        out[p, i] = offset
+    output = p - width - 1
+    for t in range(0, n, LANES):
+        store(out, p - 1, t, 1.0)
+        store(out, p, t, theta[p - 1])
 
     # Forward. A node's slope goes in its bias's row of the Jacobian. The last layer's activations are
     # the output weights' own rows; earlier ones go to the spare rows. exp has a loop to itself, because
@@ -48,24 +47,25 @@ def _network(theta: Array, x: Array, shape: Integers, out: Array) -> None:
     first = 0
     for layer in range(layers):
         fan_in, below = (inputs, 0) if layer == 0 else (width, p + 1 + (layer - 1) * width)
+        is_last = layer == layers - 1
         for node in range(width):
-            bias, row = first + fan_in, output + node if layer == layers - 1 else p + 1 + layer * width + node
+            bias, row = first + fan_in, output + node if is_last else p + 1 + layer * width + node
             for k in range(fan_in):
-                weight, offset = -gain * theta[first + k], -gain * theta[bias]
-                for i in range(n):
-                    signal = x[k, i] if layer == 0 else out[below + k, i]
-                    out[total, i] = (offset if k == 0 else out[total, i]) + weight * signal
-            for i in range(n):
-                out[total, i] = exp(out[total, i])
-            weight = theta[output + node] if layer == layers - 1 else 1.0
-            for i in range(n):
-                s = 1.0 / (1.0 + out[total, i])
-                slope = out[total, i] * s * s
-                out[row, i] = gain * (0.0 if s < _NEGLIGIBLE else s) - shift
-                out[bias, i] = (weight * gain * gain) * (slope if slope > _NEGLIGIBLE else 0.0)
-            if layer == layers - 1:
-                for i in range(n):
-                    out[p, i] += weight * out[row, i]
+                weight, offset = -gain * theta[first + k], broadcast(-gain * theta[bias])
+                for t in range(0, n, LANES):
+                    signal = load_cut(x, k, t) if layer == 0 else load(out, below + k, t)
+                    store(out, row, t, (load(out, row, t) if k else offset) + weight * signal)
+            for t in range(0, n, LANES):
+                store(out, row, t, exp(load(out, row, t)))
+            weight = theta[output + node] if is_last else 1.0
+            for t in range(0, n, LANES):
+                odds = load(out, row, t)
+                s = 1.0 / (1.0 + odds)
+                slope, activation = odds * s * s, gain * where(s < _NEGLIGIBLE, 0.0, s) - shift
+                store(out, row, t, activation)
+                store(out, bias, t, (weight * gain * gain) * where(slope > _NEGLIGIBLE, slope, 0.0))
+                if is_last:
+                    store(out, p, t, load(out, p, t) + weight * activation)
             first += fan_in + 1
 
     # Backward: a bias's row is the slope times what the node feeds, and a weight's row that times its input.
@@ -75,12 +75,12 @@ def _network(theta: Array, x: Array, shape: Integers, out: Array) -> None:
         for node in range(width):
             bias = first + node * (fan_in + 1) + fan_in
             if layer < layers - 1:
-                for k in range(width):
-                    weight, fed = theta[above + k * (width + 1) + node], above + k * (width + 1) + width
-                    for i in range(n):
-                        out[total, i] = (0.0 if k == 0 else out[total, i]) + weight * out[fed, i]
-                for i in range(n):
-                    out[bias, i] *= out[total, i]
+                for t in range(0, n, LANES):
+                    fed = broadcast(0.0)
+                    for k in range(width):
+                        fed += theta[above + k * (width + 1) + node] * load(out, above + k * (width + 1) + width, t)
+                    store(out, bias, t, load(out, bias, t) * fed)
             for k in range(fan_in):
-                for i in range(n):
-                    out[bias - fan_in + k, i] = out[bias, i] * (x[k, i] if layer == 0 else out[below + k, i])
+                for t in range(0, n, LANES):
+                    signal = load_cut(x, k, t) if layer == 0 else load(out, below + k, t)
+                    store(out, bias - fan_in + k, t, load(out, bias, t) * signal)

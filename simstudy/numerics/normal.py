@@ -7,6 +7,7 @@ import numpy as np
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.elementary import cos, log, sin
 from simstudy.numerics.jit import jit
+from simstudy.numerics.vectors import LANES, load_cut, sqrt, store_cut
 
 
 def standard_normal(rng: np.random.Generator, shape: tuple[int, int]) -> Array:
@@ -19,8 +20,9 @@ def standard_normal(rng: np.random.Generator, shape: tuple[int, int]) -> Array:
 @jit
 def _to_normal(pairs: Array) -> None:
     """Uniforms (u, v) become √(-2 log(1 - u)) · (sin 2πv, cos 2πv)."""
-    for i in range(pairs.shape[1]):
-        pairs[0, i] = math.sqrt(-2.0 * log(1.0 - pairs[0, i]))
-    for i in range(pairs.shape[1]):
-        radius, angle = pairs[0, i], 2.0 * math.pi * pairs[1, i]
-        pairs[0, i], pairs[1, i] = radius * sin(angle), radius * cos(angle)
+    for t in range(0, pairs.shape[1], LANES):
+        store_cut(pairs, 0, t, sqrt(-2.0 * log(1.0 - load_cut(pairs, 0, t))))
+    for t in range(0, pairs.shape[1], LANES):
+        radius, angle = load_cut(pairs, 0, t), 2.0 * math.pi * load_cut(pairs, 1, t)
+        store_cut(pairs, 0, t, radius * sin(angle))
+        store_cut(pairs, 1, t, radius * cos(angle))

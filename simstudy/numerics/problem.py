@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.numerics.arrays import Array, Integers, frozen
-from simstudy.numerics.factor import row_dot
+from simstudy.numerics.factor import padded
 from simstudy.numerics.jit import jit, jit_merged
+from simstudy.numerics.vectors import LANES, broadcast, first_lanes, load, load_cut, store, total, where
 
 Kernel = Callable[[Array, Array, Integers, Array], None]
 
@@ -57,12 +58,12 @@ def objective(
 class Workspace(NamedTuple):
     """Memory for one fit at a time."""
 
-    system: Array  # J (p rows), then r; a penalty adds p columns
+    system: Array  # J (p rows), then r, padded with zeros; a penalty adds p columns
     normal: Array  # system systemᵀ
-    exact: Array  # its triangular factor by QR
-    stacked: Array  # [exact, √λ D]
-    factor: Array  # the triangular factor of the damped system
-    scale: Array  # D
+    factor: Array  # of the damped system
+    lower: Array  # the undamped system's L, with the projections of r in its last row
+    stacked: Array  # [lower, √λ D]
+    scale: Array  # D²
     step: Array
     trial: Array
     spare: Array
@@ -71,12 +72,14 @@ class Workspace(NamedTuple):
 @jit
 def workspace(objective: Objective, n: int) -> Workspace:
     p = len(objective.lower)
+    length = padded(n) + (padded(p) if objective.penalty > 0.0 else 0)
+    length += 0 if length % 256 else LANES  # rows a round number of bytes apart evict each other from the cache
     return Workspace(
-        np.zeros((p + 1 + objective.scratch_rows, n + (p if objective.penalty > 0.0 else 0))),
-        np.zeros((p + 3, p + 3)),
+        np.zeros((p + 1 + objective.scratch_rows, length)),
+        np.zeros((p + 1, padded(p + 1))),
+        np.zeros((p + 1, padded(p + 1))),
         np.zeros((p + 1, p)),
-        np.zeros((p + 1, 2 * p)),
-        np.zeros((p + 1, p)),
+        np.zeros((p + 1, padded(2 * p))),
         np.zeros(p),
         np.zeros(p),
         np.zeros(p),
@@ -88,21 +91,31 @@ def workspace(objective: Objective, n: int) -> Workspace:
 def linearise(kernel: Kernel, objective: Objective, x: Array, y: Array, theta: Array, system: Array) -> float:
     """Fill `system` with the weighted Jacobian and residuals at theta, and return the objective."""
     kernel(theta, x, objective.shape, system)
-    return to_residuals(objective, y, theta, system)
+    return to_residuals(objective.root_weights, objective.penalty, y, theta, system)
 
 
 @jit_merged
-def to_residuals(objective: Objective, y: Array, theta: Array, system: Array) -> float:
-    p, n = len(theta), len(y)
-    for i in range(n):
-        system[p, i] = y[i] - system[p, i]
-    if len(objective.root_weights):
-        for j in range(p + 1):
-            for i in range(n):
-                system[j, i] *= objective.root_weights[i]
-    if objective.penalty > 0.0:
+def to_residuals(root_weights: Array, penalty: float, y: Array, theta: Array, system: Array) -> float:
+    """The second half of `linearise`, for a system that holds a kernel's output."""
+    p, n, squares = len(theta), len(y), broadcast(0.0)
+    last = padded(n) - LANES
+    for j in range(p + 1):
+        store(system, j, last, where(first_lanes(n - last), load(system, j, last), 0.0))
+    for t in range(0, n, LANES):
+        residual = load_cut(y, t) - load(system, p, t)
+        residual = residual * load_cut(root_weights, t) if len(root_weights) else residual
+        store(system, p, t, residual)
+        squares += residual * residual
+    if len(root_weights):
         for j in range(p):
-            for i in range(p):
-                system[j, n + i] = math.sqrt(objective.penalty) if i == j else 0.0
-            system[p, n + j] = -math.sqrt(objective.penalty) * theta[j]
-    return row_dot(system, p, p, system.shape[1])
+            for t in range(0, n, LANES):
+                store(system, j, t, load(system, j, t) * load_cut(root_weights, t))
+    value = total(squares)
+    if penalty > 0.0:
+        for j in range(p + 1):
+            for t in range(padded(n), system.shape[1], LANES):
+                store(system, j, t, 0.0)
+        for j in range(p):
+            system[j, padded(n) + j], system[p, padded(n) + j] = math.sqrt(penalty), -math.sqrt(penalty) * theta[j]
+            value += penalty * theta[j] ** 2
+    return value

@@ -1,12 +1,13 @@
 """Scoring predictions against the truth: a few numbers per replicate, and sums per point."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from simstudy.numerics.arrays import Array, Integers
-from simstudy.numerics.jit import jit, jit_inner, jit_ordered
+from simstudy.numerics.factor import copy_rows, padded
+from simstudy.numerics.jit import jit, jit_inner, jit_merged, jit_ordered
+from simstudy.numerics.vectors import LANES, Vector, broadcast, load, load_cut, store, total, where
 
 # Integrals over the points, one per replicate.
 SCORES = ("ise", "spread", "var_estimated", "covered", "non_estimable")
@@ -14,10 +15,9 @@ SCORES = ("ise", "spread", "var_estimated", "covered", "non_estimable")
 # a the replicate's integral of d times the centre's own error.
 SUMS = ("d", "d2", "d3", "d4", "v", "v2", "vd", "vd2", "ad", "covered", "non_estimable")
 
-_TILE = 72  # points whose sums lie together; with a stride known in advance, the loop over them vectorises
+_COVERED, _NON_ESTIMABLE = SUMS.index("covered"), SUMS.index("non_estimable")
 
-_Fits = tuple[Array, Array, Array, Array]  # predictions, unit variances, each replicate's scalars, the reference
-_Terms = tuple[float, ...]  # one replicate's share of the SUMS at one point
+_Fits = tuple[Array, Array, Array, Array]  # predictions, unit variances, multipliers and quantiles
 
 
 @jit
@@ -37,98 +37,121 @@ def score(
     Returns the SCORES (5, B), and the SUMS as nodes of the engine's tree: ranges (k, 2) and values (k, 11, m).
     """
     count, m = prediction.shape
-    scores, scalars = np.full((len(SCORES), count), np.nan), np.zeros((count, 4))
-    depth = 2 * int(math.log2(count)) + 3
-    ranges, stack, top = np.empty((depth, 2), np.int64), np.zeros((depth, -(-m // _TILE), len(SUMS) * _TILE)), 0
-    nodes, fits, b = stack.reshape(depth, -1), (prediction, unit, scalars, reference), 0
-    while b < count:
-        # Four replicates are added up in registers where they form a node; storing each would cost twice as much.
-        start = first + b
-        length = 4 if start % 4 == 0 and b + 4 <= count and ok[b] and ok[b + 1] and ok[b + 2] and ok[b + 3] else 1
-        if ok[b]:
-            for row in range(b, b + length):
-                _integrate(fits, row, multiplier[row], quantile[row], scores)
-            _leaves(fits, b, length, stack[top])
-        else:
-            nodes[top] = 0.0
-        b += length
-        while top and start & length and ranges[top - 1, 0] == start - length:
-            top, start, length = top - 1, start - length, 2 * length
-            for t in range(nodes.shape[1]):
-                nodes[top, t] += nodes[top + 1, t]
-        ranges[top, 0], ranges[top, 1] = start, start + length
-        top += 1
-    sums = np.empty((top, len(SUMS), m))
+    scores, depth = np.full((len(SCORES), count), np.nan), 2 * int(math.log2(count)) + 3
+    ranges, stack, whole = (
+        np.zeros((depth, 2), np.int64),
+        np.zeros((depth, len(SUMS), padded(m))),
+        np.zeros((3, padded(m))),
+    )
+    copy_rows(reference, whole)
+    fits, spare = (prediction, unit, multiplier, quantile), (np.zeros((8, padded(m))), np.zeros(4))
+    top = _climb(fits, ok, whole, first, scores, ranges, stack, spare)
+    sums = np.zeros((top, len(SUMS), m))
     for node in range(top):
-        for k in range(len(SUMS)):
-            for t in range(m):
-                sums[node, k, t] = stack[node, t // _TILE, k * _TILE + t % _TILE]
+        copy_rows(stack[node], sums[node])
     return scores, ranges[:top], sums
 
 
 @jit_inner
-def _integrate(fits: _Fits, b: int, multiplier: float, quantile: float, scores: Array) -> None:
-    """Fill a replicate's scores, and its scalars for `_terms`."""
-    prediction, units, scalars, reference = fits
-    defined, limit, row = math.isfinite(multiplier * quantile), multiplier * quantile**2, min(b, len(units) - 1)
-    ise = spread = along = variance = covered = non_estimable = 0.0
-    for t in range(prediction.shape[1]):
-        error, d = prediction[b, t] - reference[0, t], prediction[b, t] - reference[1, t]
-        unit, weight = units[row, t], reference[2, t]
-        ise += weight * error * error
-        spread += weight * d * d
-        along += weight * d * (reference[1, t] - reference[0, t])
-        variance += weight * unit
-        covered += weight if (unit < math.inf) & (error * error <= limit * unit) else 0.0
-        non_estimable += weight if unit == math.inf else 0.0
+def _climb(
+    fits: _Fits,
+    ok: Array,
+    reference: Array,
+    first: int,
+    scores: Array,
+    ranges: Integers,
+    stack: Array,
+    spare: tuple[Array, Array],
+) -> int:
+    """Push each node on the stack, and add it to its left sibling if that is on top. Returns the stack's height."""
+    (four, along), top, b = spare, 0, 0
+    while b < len(ok):
+        # Four replicates are added up in registers where they form a node; storing each would cost twice as much.
+        start, node = first + b, stack[top]
+        length = 4 if start % 4 == 0 and b + 4 <= len(ok) else 1
+        _clear(node, _COVERED, _NON_ESTIMABLE)
+        for k in range(4):
+            if k < length and ok[b + k]:
+                along[k] = _integrate(fits, b + k, reference, scores, four, k, node)
+            else:
+                along[k] = 0.0
+                _clear(four, k, 4 + k)
+        _add_moments(four, along, node)
+        b += length
+        while top and start & length and ranges[top - 1, 0] == start - length:
+            top, start, length = top - 1, start - length, 2 * length
+            for k in range(len(SUMS)):
+                for t in range(0, stack.shape[2], LANES):
+                    store(stack, top, k, t, load(stack, top, k, t) + load(stack, top + 1, k, t))
+        ranges[top, 0], ranges[top, 1] = start, start + length
+        top += 1
+    return top
+
+
+@jit_ordered
+def _clear(rows: Array, one: int, other: int) -> None:
+    for t in range(0, rows.shape[1], LANES):
+        store(rows, one, t, 0.0)
+        store(rows, other, t, 0.0)
+
+
+@jit_merged
+def _integrate(fits: _Fits, b: int, reference: Array, scores: Array, four: Array, k: int, node: Array) -> float:
+    """Fill a replicate's scores, put its d and v in rows k and 4 + k of `four`, count it in the node, and return a."""
+    prediction, units, multipliers, quantiles = fits
+    multiplier, limit, row = multipliers[b], multipliers[b] * quantiles[b] ** 2, min(b, len(units) - 1)
+    defined = math.isfinite(multiplier * quantiles[b])
     endless = math.inf if defined else math.nan  # the variance of what is not estimable
-    scores[0, b], scores[1, b], scores[2, b] = ise, spread, endless if non_estimable else multiplier * variance
-    scores[3, b], scores[4, b] = covered if defined else math.nan, non_estimable
-    scalars[b, 0], scalars[b, 1], scalars[b, 2], scalars[b, 3] = multiplier, limit, along, endless
+    ise = spread = along = variance = covered = non_estimable = broadcast(0.0)
+    for t in range(0, prediction.shape[1], LANES):
+        truth, centre, weight = load(reference, 0, t), load(reference, 1, t), load(reference, 2, t)
+        value, unit = load_cut(prediction, b, t), load_cut(units, row, t)
+        squared_error, d = (value - truth) * (value - truth), value - centre
+        is_covered = where((unit < math.inf) & (squared_error <= limit * unit), 1.0, 0.0)
+        ise, covered, variance = ise + weight * squared_error, covered + weight * is_covered, variance + weight * unit
+        spread, along = spread + weight * d * d, along + weight * d * (centre - truth)
+        store(four, k, t, d)
+        store(four, 4 + k, t, multiplier * unit)
+        store(node, _COVERED, t, load(node, _COVERED, t) + is_covered)
+    if not total(variance) < math.inf:
+        for t in range(0, prediction.shape[1], LANES):
+            is_endless = load_cut(units, row, t) == math.inf
+            non_estimable += where(is_endless, load(reference, 2, t), 0.0)
+            store(four, 4 + k, t, where(is_endless, endless, load(four, 4 + k, t)))
+            store(node, _NON_ESTIMABLE, t, load(node, _NON_ESTIMABLE, t) + where(is_endless, 1.0, 0.0))
+    scores[0, b], scores[1, b], scores[4, b] = total(ise), total(spread), total(non_estimable)
+    scores[2, b] = endless if scores[4, b] else multiplier * total(variance)
+    scores[3, b] = total(covered) if defined else math.nan
+    return total(along)
 
 
 @jit_ordered
-def _leaves(fits: _Fits, b: int, length: int, node: Array) -> None:
-    """The node of one replicate, or of four, added in the order of the tree."""
-    scalars, m, last = fits[2], fits[0].shape[1], b + length - 1
-    one, two = _row(scalars, b), _row(scalars, min(b + 1, last))
-    three, four = _row(scalars, min(b + 2, last)), _row(scalars, last)
-    for tile in range(len(node)):
-        first, width = np.uint64(tile * _TILE), np.uint64(min(_TILE, m - tile * _TILE))
-        if length == 1:
-            for t in range(width):
-                _store(_terms(fits, b, first + t, one), node, tile, t)
-        else:
-            for t in range(width):
-                left = _plus(_terms(fits, b, first + t, one), _terms(fits, b + 1, first + t, two))
-                right = _plus(_terms(fits, b + 2, first + t, three), _terms(fits, b + 3, first + t, four))
-                _store(_plus(left, right), node, tile, t)
+def _add_moments(four: Array, along: Array, node: Array) -> None:
+    """The node's first nine SUMS."""
+    a = along[0], along[1], along[2], along[3]
+    for t in range(0, node.shape[1], LANES):
+        d = load(four, 0, t), load(four, 1, t), load(four, 2, t), load(four, 3, t)
+        d2 = _times(d, d)
+        store(node, 0, t, _sum(d))
+        store(node, 1, t, _sum(d2))
+        store(node, 2, t, _sum(_times(d2, d)))
+        store(node, 3, t, _sum(_times(d2, d2)))
+    for t in range(0, node.shape[1], LANES):
+        d = load(four, 0, t), load(four, 1, t), load(four, 2, t), load(four, 3, t)
+        v = load(four, 4, t), load(four, 5, t), load(four, 6, t), load(four, 7, t)
+        store(node, 8, t, _sum(_times(a, d)))
+        store(node, 4, t, _sum(v))
+        store(node, 5, t, _sum(_times(v, v)))
+        store(node, 6, t, _sum(_times(v, d)))
+        store(node, 7, t, _sum(_times(_times(v, d), d)))
 
 
 @jit_ordered
-def _row(scalars: Array, b: int) -> tuple[float, ...]:
-    return scalars[b, 0], scalars[b, 1], scalars[b, 2], scalars[b, 3]
+def _times(a: tuple[Vector, ...], b: tuple[Vector, ...]) -> tuple[Vector, ...]:
+    return a[0] * b[0], a[1] * b[1], a[2] * b[2], a[3] * b[3]
 
 
 @jit_ordered
-def _terms(fits: _Fits, b: int, t: Any, scalars: tuple[float, ...]) -> _Terms:
-    (prediction, units, _, reference), (multiplier, limit, along, endless) = fits, scalars
-    error, d = prediction[b, t] - reference[0, t], prediction[b, t] - reference[1, t]
-    unit = units[min(b, len(units) - 1), t]
-    v, d2 = endless if unit == math.inf else multiplier * unit, d * d
-    covered = 1.0 if (unit < math.inf) & (error * error <= limit * unit) else 0.0
-    return d, d2, d2 * d, d2 * d2, v, v * v, v * d, v * d2, along * d, covered, 1.0 if unit == math.inf else 0.0
-
-
-@jit_ordered
-def _plus(a: _Terms, b: _Terms) -> _Terms:
-    return (
-        a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3], a[4] + b[4], a[5] + b[5],
-        a[6] + b[6], a[7] + b[7], a[8] + b[8], a[9] + b[9], a[10] + b[10],
-    )  # fmt: skip
-
-
-@jit_ordered
-def _store(terms: _Terms, node: Array, tile: int, t: int) -> None:
-    for k in range(len(terms)):
-        node[tile, np.uint64(k * _TILE) + np.uint64(t)] = terms[k]
+def _sum(a: tuple[Vector, ...]) -> Vector:
+    """In the order of the tree."""
+    return (a[0] + a[1]) + (a[2] + a[3])

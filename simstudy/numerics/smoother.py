@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import qr
 
 from simstudy.numerics.arrays import Array, frozen
 from simstudy.numerics.delta import invert, noise_scale, to_minimum_norm, unit_variances, weigh_root
@@ -89,7 +90,7 @@ class Smoother:
             roots[0, :rank] *= np.sqrt(self.shrinkage)[:, None]
         else:
             for root, scale in zip(roots, scales, strict=True):
-                weigh_root(root, rank, self.hat_basis.copy(), scale)
+                weigh_root(root, rank, self.hat_basis, scale)
         shared = self.leverage, roots[0], self.column_scale
         leverage, root, column_scale = (np.broadcast_to(each, (count, *each.shape)) for each in shared)
         return Detail(residuals, leverage, root if scales is None else roots, np.full(count, rank), column_scale)
@@ -122,8 +123,6 @@ def smoother(
     Where θ is not unique it is the one of least norm. `least_scale` (p,) is the length each row would
     have on a fair design, so that a row of round-off is not scaled up and counted.
     """
-    from scipy.linalg import qr
-
     p, n = basis.shape
     system = basis if root_weights is None else basis * root_weights
     system = system if penalty_root is None else np.hstack([system, penalty_root])

@@ -7,12 +7,23 @@ accurate, and by QR of J otherwise.
 import math
 
 from simstudy.numerics.arrays import Array
-from simstudy.numerics.factor import cholesky, gram, orthogonalise, row_dot, solve_lower, solve_upper
+from simstudy.numerics.factor import cholesky, copy_rows, gram, inverse_form, orthogonalise, row_dot, solve, to_lower
 from simstudy.numerics.fits import CAPPED, CONVERGED, NOT_FINITE, STALLED
 from simstudy.numerics.jit import jit_inner, jit_merged
 from simstudy.numerics.problem import Kernel, Objective, Workspace, linearise, to_residuals
+from simstudy.numerics.vectors import LANES, broadcast, load_cut, store, total
 
 _EPS = 2.0**-52
+
+# What a fit leaves in the workspace: nothing of use; the system at the solution; or the undamped factor
+# from before a last step that was too short to matter.
+STALE, LINEARISED, FACTORISED = range(3)
+
+
+@jit_merged
+def _copy(source: Array, target: Array) -> None:
+    for j in range(len(source)):
+        target[j] = source[j]
 
 
 @jit_merged
@@ -23,8 +34,8 @@ def _hold_at_bounds(objective: Objective, theta: Array, system: Array) -> None:
         if theta[j] <= objective.lower[j] or theta[j] >= objective.upper[j]:
             pull = row_dot(system, j, p, length)
             if (theta[j] <= objective.lower[j] and pull <= 0) or (theta[j] >= objective.upper[j] and pull >= 0):
-                for i in range(length):
-                    system[j, i] = 0.0
+                for t in range(0, length, LANES):
+                    store(system, j, t, 0.0)
 
 
 @jit_merged
@@ -32,38 +43,46 @@ def _normal_equations(objective: Objective, theta: Array, work: Workspace) -> bo
     """Form J Jᵀ and J r, and update D. False if the Jacobian is not finite."""
     p = len(theta)
     _hold_at_bounds(objective, theta, work.system)
-    gram(work.system, p + 1, work.normal)
+    gram(work.system, p, work.normal)
     for j in range(p):
         if not work.normal[j, j] < math.inf:
             return False
     for j in range(p):
-        work.scale[j] = max(work.scale[j], math.sqrt(work.normal[j, j])) if objective.scaled_damping else 1.0
+        work.scale[j] = max(work.scale[j], work.normal[j, j]) if objective.scaled_damping else 1.0
     return True
 
 
 @jit_merged
 def _scaled_norm(scale: Array, vector: Array) -> float:
-    total = 0.0
+    """‖Dv‖, given D²."""
+    square = 0.0
     for j in range(len(vector)):
-        total += (scale[j] * vector[j]) ** 2
-    return math.sqrt(total)
+        square += scale[j] * vector[j] * vector[j]
+    return math.sqrt(square)
 
 
 @jit_merged
 def _factorise(work: Workspace, damping: float, by_qr: bool) -> bool:
     """Factorise the damped system into work.factor. False if Cholesky will not do."""
     p = len(work.step)
-    if not by_qr:
-        for j in range(p):
-            work.spare[j] = damping * work.scale[j] ** 2
-        # A damped step need only point downhill; an undamped one decides convergence.
-        return cholesky(work.normal, work.spare, p, 1e-13 if damping > 0.0 else 1e-9, work.factor)
+    for j in range(p):
+        work.spare[j] = damping * work.scale[j]
+    if by_qr:
+        _factorise_by_qr(work.lower, work.spare, work.stacked, work.factor)
+        return True
+    # A damped step need only point downhill; an undamped one decides convergence.
+    return cholesky(work.normal, work.spare, 1e-13 if damping > 0.0 else 1e-9, work.factor)
+
+
+@jit_inner
+def _factorise_by_qr(lower: Array, added: Array, stacked: Array, factor: Array) -> None:
+    p = len(added)
     for i in range(p + 1):
-        for j in range(p):
-            work.stacked[i, j] = work.exact[i, j] if j <= i else 0.0
-            work.stacked[i, p + j] = math.sqrt(damping) * work.scale[j] if j == i else 0.0
-    orthogonalise(work.stacked, p, p + 1, work.factor)
-    return True
+        for t in range(0, stacked.shape[1], LANES):
+            store(stacked, i, t, load_cut(lower, i, t) if t < p else broadcast(0.0))
+    for j in range(p):
+        stacked[j, p + j] = math.sqrt(added[j])
+    orthogonalise(stacked, p, p + 1, factor)
 
 
 @jit_merged
@@ -77,9 +96,7 @@ def _trust_step(work: Workspace, radius: float, damping: float, by_qr: bool) -> 
     for attempt in range(12):
         if not _factorise(work, damping, by_qr):
             return damping, -1.0
-        for j in range(p):
-            work.step[j] = work.factor[p, j]
-        solve_upper(work.factor, work.step)
+        solve(work.factor, work.step)
         length = _scaled_norm(work.scale, work.step)
         close = length <= 1.3 * radius and (damping == 0.0 or length >= 0.7 * radius)
         if close or length == 0.0 or attempt == 11:
@@ -87,12 +104,8 @@ def _trust_step(work: Workspace, radius: float, damping: float, by_qr: bool) -> 
         tried_undamped |= damping == 0.0
         low, high = (low, damping) if length < radius else (damping, high)
         for j in range(p):
-            work.spare[j] = work.scale[j] ** 2 * work.step[j] / length
-        solve_lower(work.factor, work.spare)
-        slope = 0.0
-        for j in range(p):
-            slope += work.spare[j] ** 2
-        damping += (length - radius) / (radius * slope)
+            work.spare[j] = work.scale[j] * work.step[j] / length
+        damping += (length - radius) / (radius * inverse_form(work.factor, work.spare))
         if not low < damping < high:
             if high == math.inf:
                 damping = max(10.0 * low, 1e-30)
@@ -104,19 +117,20 @@ def _trust_step(work: Workspace, radius: float, damping: float, by_qr: bool) -> 
 @jit_merged
 def _propose(objective: Objective, theta: Array, work: Workspace, damped_part: float) -> tuple[float, bool]:
     """Put θ + δ, cut to the bounds, in work.trial. Returns the fall predicted, and whether it was cut."""
-    p, cut = len(theta), False
+    p, cut, fall = len(theta), False, damped_part
     for j in range(p):
         free = theta[j] + work.step[j]
         work.trial[j] = min(max(free, objective.lower[j]), objective.upper[j])
         cut |= work.trial[j] != free
+        fall += work.factor[p, j] * work.factor[j, p] * work.factor[j, p]
     if not cut:
-        return row_dot(work.factor, p, p, p) + damped_part, False
+        return fall, False
     fall = 0.0
     for i in range(p):
         move = work.trial[i] - theta[i]
-        fall += move * (2.0 * work.normal[p, i] - move * work.normal[i, i])
+        fall += move * (2.0 * work.normal[i, p] - move * work.normal[i, i])
         for j in range(i):
-            fall -= 2.0 * move * work.normal[i, j] * (work.trial[j] - theta[j])
+            fall -= 2.0 * move * work.normal[j, i] * (work.trial[j] - theta[j])
     return fall, True
 
 
@@ -125,7 +139,7 @@ def _is_flat(objective: Objective, work: Workspace, negligible: float) -> bool:
     """Whether no one parameter promises a fall above `negligible`. Only scaled damping can tell."""
     p = len(work.step)
     for j in range(p):
-        if objective.scaled_damping and work.normal[p, j] ** 2 > negligible * work.normal[j, j]:
+        if objective.scaled_damping and work.normal[j, p] ** 2 > negligible * work.normal[j, j]:
             return False
     return True
 
@@ -147,31 +161,34 @@ def _radius_factor(ratio: float, shrunk: bool) -> float:
 @jit_inner
 def minimise(
     kernel: Kernel, objective: Objective, x: Array, y: Array, theta: Array, work: Workspace, known: Array
-) -> tuple[float, int, int, bool]:
+) -> tuple[float, int, int, int]:
     """Move theta (p,) to a minimum for inputs x (d, n) and y (n,).
 
     `known` is the kernel's output at the start (p + 1, n), if many fits share it, and otherwise has no rows.
-    Returns the objective, the status, the iterations, and whether work.system is left as `linearise` gives it there.
+    Returns the objective, the status, the iterations, and what is left in the workspace.
     """
     p, system = len(theta), work.system
-    signal = 0.0
-    for i in range(len(y)):
-        signal += (y[i] * objective.root_weights[i] if len(objective.root_weights) else y[i]) ** 2
+    squares = broadcast(0.0)
+    for t in range(0, len(y), LANES):
+        weighted = (
+            load_cut(y, t) * load_cut(objective.root_weights, t) if len(objective.root_weights) else load_cut(y, t)
+        )
+        squares += weighted * weighted
+    signal = total(squares)
     for j in range(p):
         theta[j] = min(max(theta[j], objective.lower[j]), objective.upper[j])
         work.scale[j] = 0.0
-    for j in range(len(known)):
-        for i in range(len(y)):
-            system[j, i] = known[j, i]
-    if not len(known):
+    if len(known):
+        copy_rows(known, system)
+    else:
         kernel(theta, x, objective.shape, system)
-    value = to_residuals(objective, y, theta, system)
+    value = to_residuals(objective.root_weights, objective.penalty, y, theta, system)
     if not (value < math.inf and _normal_equations(objective, theta, work)):
-        return math.inf, NOT_FINITE, 0, False
+        return math.inf, NOT_FINITE, 0, STALE
     if objective.max_iter == 0:
-        return value, CONVERGED, 0, False
+        return value, CONVERGED, 0, STALE
     radius = max(_scaled_norm(work.scale, theta), 1e-2 * math.sqrt(value) if objective.scaled_damping else 1.0)
-    damping, last_fall, iterations = 0.0, math.inf, 0
+    damping, last_fall, ratio, iterations = 0.0, math.inf, 0.0, 0
     by_qr, shrunk, system_is_current = False, False, True
     while iterations < objective.max_iter:
         damping, length = _trust_step(work, radius, damping, by_qr)
@@ -179,11 +196,12 @@ def minimise(
             if not system_is_current:
                 linearise(kernel, objective, x, y, theta, system)
                 _hold_at_bounds(objective, theta, system)
-            orthogonalise(system, p, p + 1, work.exact)
+            orthogonalise(system, p, p + 1, work.factor)
+            to_lower(work.factor, p, p + 1, work.lower)
             by_qr = True
             continue
         if length == 0.0:
-            return value, CONVERGED, iterations, False
+            return value, CONVERGED, iterations, STALE
         fall, cut = _propose(objective, theta, work, damping * length**2)
         newton = damping == 0.0 and not cut
         round_off = 4 * _EPS * math.sqrt(value) * (math.sqrt(signal) + math.sqrt(value)) + _EPS**2 * signal
@@ -191,9 +209,18 @@ def minimise(
         iterations += 1
         if fall <= round_off and not (newton or cut):
             if shrunk:
-                return value, CONVERGED if _is_flat(objective, work, negligible) else STALLED, iterations, False
+                return value, CONVERGED if _is_flat(objective, work, negligible) else STALLED, iterations, STALE
             radius, damping = 16.0 * radius, damping / 16.0
             continue
+        if (
+            newton
+            and abs(ratio - 1.0) < 0.5
+            and fall < last_fall < math.inf
+            and fall <= min(objective.tol, 1e-8) * value
+        ):
+            # The linear model has just foretold a longer step, so this one need not be tried.
+            _copy(work.trial, theta)
+            return value - fall, CONVERGED, iterations, FACTORISED
 
         new_value = linearise(kernel, objective, x, y, work.trial, system)
         gain = value - new_value
@@ -214,12 +241,11 @@ def minimise(
                 ratio, polishing, system_is_current = -math.inf, False, False
         if system_is_current:
             value, last_fall = new_value, fall if newton else math.inf
-            for j in range(p):
-                theta[j] = work.trial[j]
+            _copy(work.trial, theta)
         if done:
-            return value, CONVERGED, iterations, system_is_current
+            return value, CONVERGED, iterations, LINEARISED if system_is_current else STALE
         if not polishing:
             factor = _radius_factor(ratio, shrunk)
             radius = factor * min(radius, length) if factor < 1.0 else max(radius if newton else 0.0, factor * length)
             damping, shrunk = damping / factor, factor < 1.0 or (shrunk and ratio < 0.75)
-    return value, CAPPED, iterations, False
+    return value, CAPPED, iterations, STALE

@@ -1,4 +1,7 @@
 import itertools
+import subprocess
+import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,12 +9,14 @@ from scipy import optimize, stats
 
 import simstudy as ss
 from simstudy.engine.sums import Partial, merge, total
+from simstudy.models.bases import Fourier, Legendre
 from simstudy.models.formula import Formula
 from simstudy.models.model import Batch, Setting, Target
 from simstudy.models.network import Network
+from simstudy.models.spline import Spline
 from simstudy.numerics.delta import variance_of
+from simstudy.numerics.draws import standard_exponential, standard_normal, standard_t
 from simstudy.numerics.fits import CONVERGED, VarianceRule
-from simstudy.numerics.normal import standard_normal
 
 
 def fit_once(model, x, y, root_weights=None):
@@ -40,6 +45,15 @@ def test_normal_numbers_are_normal_and_independent():
     z = standard_normal(np.random.default_rng(0), (2, 200_001))
     assert stats.kstest(z.ravel(), "norm").pvalue > 1e-3
     assert abs(np.corrcoef(z[0] ** 2, z[1] ** 2)[0, 1]) < 4 / np.sqrt(z.shape[1])
+
+
+@pytest.mark.parametrize("df", [2.1, 5, 40, 1e12])
+def test_student_numbers_against_scipy(df):
+    assert stats.kstest(standard_t(np.random.default_rng(0), df, (3, 100_001)).ravel(), stats.t(df).cdf).pvalue > 1e-3
+
+
+def test_exponential_numbers_against_scipy():
+    assert stats.kstest(standard_exponential(np.random.default_rng(0), (3, 100_001)).ravel(), "expon").pvalue > 1e-3
 
 
 def test_sums_do_not_depend_on_the_blocks():
@@ -114,3 +128,82 @@ def test_leverages_sum_to_the_rank_in_nearly_singular_networks():
     fits = fits[np.isfinite(fits["var_estimated"])]
     assert len(fits) > 250
     np.testing.assert_allclose(fits["var_estimated"] * 200 / 0.01**2, fits["q"], rtol=1e-3)
+
+
+def on_own_designs(model, x, y, points, leverage_power=None, detail=False):
+    nodes = np.linspace(0, 1, 301)[:, None]
+    target = Target(np.array([[0.0, 1.0]]), nodes, nodes[:, 0], np.ones(len(nodes)))
+    setting = Setting(target, y.shape[1], None, points[:, None], VarianceRule(leverage_power=leverage_power))
+    return model.bind(setting)(Batch(y, x=x[..., None], detail=detail))
+
+
+def fourier_columns(x, size):
+    waves = [wave(2 * np.pi * k * x) for k in range(1, size) for wave in (np.cos, np.sin)]
+    return np.column_stack([np.ones(len(x)), *waves])[:, :size]
+
+
+# Sizes on both sides of whole vectors, of the Gram matrix's tiles and stretches, and of its switch to BLAS.
+SHAPES = [(1, 2), (2, 7), (3, 8), (4, 9), (7, 31), (8, 33), (9, 256), (16, 513), (17, 1100), (79, 2000), (80, 2001)]
+
+
+@pytest.mark.parametrize(("size", "n"), SHAPES)
+@pytest.mark.parametrize("span", [1.0, 0.9], ids=["whole domain", "ill-conditioned"])
+@pytest.mark.parametrize(
+    ("basis", "columns"),
+    [(Fourier, fourier_columns), (Legendre, lambda x, size: np.polynomial.legendre.legvander(2 * x - 1, size - 1))],
+)
+def test_redrawn_bases_against_lapack(basis, columns, span, size, n):
+    rng = np.random.default_rng(size)
+    span = max(span, 1 - 2 / size**1.5)  # a wider gap would leave too few digits to compare
+    x, y, points = span * rng.random((2, n)), rng.normal(size=(2, n)), span * rng.random(n % 13 + 1)
+    fits = on_own_designs(basis(size=size), x, y, points)
+    for row in range(2):
+        inverse = np.linalg.pinv(columns(x[row], size))
+        weights = columns(points, size) @ inverse
+        np.testing.assert_allclose(fits.prediction[row], weights @ y[row], atol=1e-9)
+        np.testing.assert_allclose(fits.unit_variance[row], np.sum(weights**2, axis=1), rtol=1e-9)
+        np.testing.assert_allclose(fits.rss[row], np.sum((y[row] - columns(x[row], size) @ inverse @ y[row]) ** 2))
+
+
+@pytest.mark.parametrize("leverage_power", [None, 0.0, 1.0])
+@pytest.mark.parametrize(
+    ("size", "knots", "n"), [(2.05, 250, 40), (3, 0, 9), (7.5, 5, 60), (19.9, 250, 21), (30, 250, 500), (54, 50, 900)]
+)
+def test_banded_splines_against_dense_ones(size, knots, n, leverage_power):
+    rng = np.random.default_rng(n)
+    x, points = rng.random((3, n)), rng.uniform(-0.1, 1.1, 11)
+    arguments = Spline(size=size, knots=knots), x, np.sin(9 * x) + rng.normal(size=x.shape), points, leverage_power
+    banded, dense = on_own_designs(*arguments), on_own_designs(*arguments, detail=True)
+    for name in ("prediction", "unit_variance", "rss", "q", "df"):
+        np.testing.assert_allclose(getattr(banded, name), getattr(dense, name), rtol=1e-4, err_msg=name)
+    np.testing.assert_allclose(banded.q, size, rtol=1e-6)
+
+
+def test_a_spline_with_more_freedom_than_its_design_is_refused():
+    with pytest.raises(ss.InputError, match="must lie between 2 and 10"):
+        ss.run(ss.regression_study(model="spline", model_size=20, design="random", n=10), 4)
+
+
+@pytest.mark.parametrize("sigma", [0.01, 0.3])
+def test_a_last_step_taken_on_trust_leaves_the_answers_of_a_strict_fit(sigma):
+    x = np.linspace(0, 6, 30)[:, None]
+    y = 2 * np.exp(-0.4 * x.T) * np.cos(2 * x.T + 0.5) + sigma * np.random.default_rng(0).normal(size=(500, 30))
+    model = Formula(expr="a*exp(-b*x)*cos(w*x + c)", start={"a": 2.2, "b": 0.44, "w": 2.2, "c": 0.55})
+    setting = Setting(Target(np.array([[0.0, 6.0]]), x, y[0], np.ones(30)), 30, x, x, VarianceRule())
+    usual, strict = (each.bind(setting)(Batch(y)) for each in (model, replace(model, tol=0.0)))
+    assert (np.abs(usual.prediction - strict.prediction) < 1e-3 * np.sqrt(strict.variance)).all()
+    np.testing.assert_allclose(usual.rss, strict.rss, rtol=model.tol)
+    np.testing.assert_allclose(usual.variance, strict.variance, rtol=1e-3)
+
+
+def test_the_first_run_of_a_process_holds_every_blas_to_one_thread():
+    program = """
+import simstudy as ss, threadpoolctl
+seen = set()
+def truth(x):
+    seen.update(library["num_threads"] for library in threadpoolctl.threadpool_info())
+    return x
+ss.run(ss.regression_study(truth=truth, design="random", model="legendre"), 2)
+print(seen)
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "{1}\n"

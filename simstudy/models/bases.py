@@ -14,6 +14,9 @@ from simstudy.models.linear import LinearModel
 from simstudy.models.model import Fitter, Setting
 from simstudy.models.selection import check_criterion
 from simstudy.numerics.arrays import Array
+from simstudy.numerics.batch import evaluate_kernel
+from simstudy.numerics.kernels import fourier_kernel, legendre_kernel
+from simstudy.numerics.problem import Kernel
 from simstudy.numerics.quadrature import to_unit
 
 
@@ -59,25 +62,39 @@ def _compositions(total: int, parts: int) -> Iterator[tuple[int, ...]]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fourier(SizedBasis):
-    """1, √2 cos u, √2 sin u, √2 cos 2u, ..., with the domain mapped to u in [0, 2π]. Orthonormal."""
+class Recurrence(SizedBasis):
+    """A sequence that a compiled kernel works out from x, with the domain mapped to [0, 1]."""
+
+    def recurrence(self) -> Kernel:
+        raise NotImplementedError
 
     def sequence(self, x: Array, domain: Array, size: int) -> Array:
-        turn = np.exp(2j * np.pi * to_unit(x, domain[None]))
-        values, wave = np.ones((size, len(x))), np.sqrt(2)
-        for j in range(1, size, 2):
-            wave = wave * turn
-            values[j], values[j + 1 : j + 2] = wave.real, wave.imag
-        return values
+        return evaluate_kernel(self.recurrence(), np.zeros(size), to_unit(x, domain[None])[None], (), 0)[:size]
+
+    def parameter_count(self, inputs: int) -> int:
+        return self.size
+
+    def kernel(self, inputs: int) -> Kernel:
+        return self.recurrence() if inputs == 1 else super().kernel(inputs)
+
+    def features(self, x: Array, domain: Array) -> Array:
+        return to_unit(x, domain).transpose(0, 2, 1) if len(domain) == 1 else super().features(x, domain)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Legendre(SizedBasis):
+class Fourier(Recurrence):
+    """1, √2 cos u, √2 sin u, √2 cos 2u, ..., with the domain mapped to u in [0, 2π]. Orthonormal."""
+
+    def recurrence(self) -> Kernel:
+        return fourier_kernel()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Legendre(Recurrence):
     """√(2j + 1) Pⱼ(u), with the domain mapped to u in [-1, 1]. Orthonormal."""
 
-    def sequence(self, x: Array, domain: Array, size: int) -> Array:
-        values = np.polynomial.legendre.legvander(2 * to_unit(x, domain[None]) - 1, size - 1).T
-        return np.asarray(values * np.sqrt(2 * np.arange(size) + 1)[:, None], float)
+    def recurrence(self) -> Kernel:
+        return legendre_kernel()
 
 
 @dataclass(frozen=True, kw_only=True)

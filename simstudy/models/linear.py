@@ -1,7 +1,6 @@
 """Fitting a model that is linear in its parameters, f(x) = Σ θⱼ φⱼ(x)."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -11,11 +10,11 @@ from simstudy.numerics.arrays import Array
 from simstudy.numerics.batch import fit_batch
 from simstudy.numerics.fits import Fits, VarianceRule
 from simstudy.numerics.kernels import linear_kernel
-from simstudy.numerics.problem import objective
+from simstudy.numerics.problem import Kernel, objective
 from simstudy.numerics.quadrature import Quadrature, fine_enough
 from simstudy.numerics.smoother import Smoother, smoother
 
-_BASIS_VALUES_AT_ONCE = 2**18
+_FEATURES_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +24,15 @@ class LinearModel(Penalised):
     def basis(self, x: Array, domain: Array) -> Array:
         """φⱼ(xᵢ) as (p, n), for x (n, d)."""
         raise NotImplementedError
+
+    def kernel(self, inputs: int) -> Kernel:
+        """What fits redrawn designs. The usual one reads the basis itself; another may work it out."""
+        return linear_kernel()
+
+    def features(self, x: Array, domain: Array) -> Array:
+        """What the kernel reads (B, k, n), for x (B, n, d)."""
+        basis = self.basis(x.reshape(-1, x.shape[2]), domain)
+        return basis.reshape(len(basis), *x.shape[:2]).transpose(1, 0, 2)
 
     def parameter_count(self, inputs: int) -> int:
         return len(self.basis(np.full((1, inputs), 0.5), np.tile([0.0, 1.0], (inputs, 1))))
@@ -58,9 +66,16 @@ class LinearModel(Penalised):
         at_points = self._finite_basis(setting.points, target.domain, "scored point")
         mean_squares = self._finite_basis(target.x, target.domain, "point of the domain") ** 2 @ target.weights
         typical = np.sqrt(mean_squares / target.weights.sum())
-        if setting.x is None:
-            return partial(self._fit_redrawn, setting, at_points, typical)
-        return self._on_design(setting, at_points, typical, setting.x)
+        if setting.x is not None:
+            return self._on_design(setting, at_points, typical, setting.x)
+        on_own_designs = self._on_own_designs(setting, at_points, typical)
+
+        def fit(batch: Batch) -> Fits:
+            assert batch.x is not None
+            fitter = self._on_design(setting, at_points, typical, batch.x[0]) if len(batch.x) == 1 else on_own_designs
+            return fitter(batch)
+
+        return fit
 
     def _finite_basis(self, x: Array, domain: Array, where: str) -> Array:
         basis = self.basis(x, domain)
@@ -82,30 +97,34 @@ class LinearModel(Penalised):
         )
         return OnDesign(fitted)
 
-    def _fit_redrawn(self, setting: Setting, at_points: Array, typical: Array, batch: Batch) -> Fits:
-        assert batch.x is not None
-        if len(batch.x) == 1:
-            return self._on_design(setting, at_points, typical, batch.x[0])(batch)
-        x, y = batch.take(batch.x), batch.take(batch.y)
-        (count, n, inputs), p = x.shape, len(at_points)
-        step, parts = max(1, _BASIS_VALUES_AT_ONCE // (n * p)), []
-        for first in range(0, count, step):
-            rows = slice(first, first + step)
-            basis = self.basis(x[rows].reshape(-1, inputs), setting.target.domain)
-            fits = fit_batch(
-                linear_kernel(),
-                objective(p, penalty=self.penalty),
-                basis.reshape(p, -1, n).transpose(1, 0, 2),
-                y[rows],
-                np.zeros((1, 1, p)),
-                at_points,
-                rule=setting.rule,
-                detail=batch.detail,
-                residuals=batch.detail,
-                linear_scale=typical * np.sqrt(n),
-            )
-            parts.append(fits)
-        return stack(parts)
+    def _on_own_designs(self, setting: Setting, at_points: Array, typical: Array) -> Fitter:
+        """The fitter of batches in which each replicate has a design of its own."""
+        domain, p = setting.target.domain, len(at_points)
+        kernel, points = self.kernel(len(domain)), self.features(setting.points[None], domain)[0]
+        problem, start = objective(p, penalty=self.penalty), np.zeros((1, 1, p))
+        step = max(1, _FEATURES_AT_ONCE // (setting.n * len(points)))
+
+        def fit(batch: Batch) -> Fits:
+            assert batch.x is not None
+            x, y = batch.take(batch.x), batch.take(batch.y)
+            parts = [
+                fit_batch(
+                    kernel,
+                    problem,
+                    self.features(x[first : first + step], domain),
+                    y[first : first + step],
+                    start,
+                    points,
+                    rule=setting.rule,
+                    detail=batch.detail,
+                    residuals=batch.detail,
+                    linear_scale=typical * np.sqrt(setting.n),
+                )
+                for first in range(0, len(y), step)
+            ]
+            return parts[0] if len(parts) == 1 else stack(parts)
+
+        return fit
 
 
 @dataclass(frozen=True)
@@ -115,4 +134,5 @@ class OnDesign:
     smoother: Smoother
 
     def __call__(self, batch: Batch) -> Fits:
-        return take_rows(self.smoother.fit(batch.y, batch.detail, batch.detail or not batch.lean), batch.rows)
+        fits = self.smoother.fit(batch.y, batch.detail, batch.detail or not batch.lean)
+        return fits if len(batch.wanted) == len(batch.y) else take_rows(fits, batch.rows)

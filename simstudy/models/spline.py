@@ -1,17 +1,20 @@
 """The penalised cubic regression spline."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from simstudy.errors import InputError, number, whole
 from simstudy.models.linear import LinearModel
-from simstudy.models.model import Batch, Curve, Setting, Target, stack
+from simstudy.models.model import Batch, Curve, Fitter, Setting, Target, stack
 from simstudy.models.selection import check_criterion
 from simstudy.numerics.arrays import Array
-from simstudy.numerics.fits import Fits
-from simstudy.numerics.quadrature import Quadrature, fine_enough, gauss
+from simstudy.numerics.banded import WIDTH, Band, Smoothing, fit_spline
+from simstudy.numerics.fits import CONVERGED, NOT_FINITE, Fits, VarianceRule
+from simstudy.numerics.quadrature import Quadrature, fine_enough, gauss, lattice
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,11 +35,20 @@ class Spline(LinearModel):
         object.__setattr__(self, "knots", whole("model.knots", self.knots, least=0, most=2000))
         check_criterion(self.select)
 
+    def _knots(self, limits: Array) -> Array:
+        return np.pad(np.linspace(limits[0], limits[1], self.knots + 2), 3, mode="edge")
+
     def _b_splines(self, limits: Array) -> Any:
         from scipy.interpolate import BSpline
 
-        knots = np.pad(np.linspace(limits[0], limits[1], self.knots + 2), 3, mode="edge")
-        return BSpline(knots, np.eye(self.knots + 4), 3)
+        return BSpline(self._knots(limits), np.eye(self.knots + 4), 3)
+
+    def _band(self, x: Array, limits: Array) -> Band:
+        """The basis of one input at x (n,), without its zeros."""
+        from scipy.interpolate import BSpline
+
+        sparse = BSpline.design_matrix(x, self._knots(limits), 3, extrapolate=True)
+        return Band(sparse.indices[::WIDTH].astype(np.int64), sparse.data.reshape(-1, WIDTH))
 
     def basis(self, x: Array, domain: Array) -> Array:
         # B-splines sum to one, so each input after the first drops one to keep the sum identifiable.
@@ -93,7 +105,12 @@ class Spline(LinearModel):
         return inputs * (self.knots + 3) + 1
 
     def seconds_per_fit(self, n: int, inputs: int, redrawn: bool) -> float | None:
-        return 0.05 if redrawn else 2e-5 + 5e-8 * n
+        if not redrawn:
+            return 2e-5 + 5e-8 * n
+        return 5e-4 + 2e-7 * n if self._is_banded(inputs) else 0.05
+
+    def _is_banded(self, inputs: int) -> bool:
+        return inputs == 1 and not self.penalty and self.size > 2.01
 
     def quadrature(self, truth: Curve, domain: Array) -> Quadrature:
         return fine_enough(lambda x: truth(x)[None], domain, 4, pieces=self.knots + 1)
@@ -101,10 +118,46 @@ class Spline(LinearModel):
     def distance(self, target: Target) -> float:
         return np.nan
 
-    def _fit_redrawn(self, setting: Setting, at_points: Array, typical: Array, batch: Batch) -> Fits:
-        assert batch.x is not None
-        if len(batch.x) == 1:
-            return super()._fit_redrawn(setting, at_points, typical, batch)
-        fitters = (self._on_design(setting, at_points, typical, batch.x[row]) for row in batch.wanted)
-        singles = (Batch(batch.y[row : row + 1], detail=batch.detail) for row in batch.wanted)
-        return stack([fitter(single) for fitter, single in zip(fitters, singles, strict=True)])
+    def _on_own_designs(self, setting: Setting, at_points: Array, typical: Array) -> Fitter:
+        def dense(batch: Batch) -> Fits:
+            assert batch.x is not None
+            fitters = (self._on_design(setting, at_points, typical, x) for x in batch.take(batch.x))
+            singles = (Batch(y[None], detail=batch.detail) for y in batch.take(batch.y))
+            return stack([fitter(single) for fitter, single in zip(fitters, singles, strict=True)])
+
+        domain = setting.target.domain
+        if not self._is_banded(len(domain)):
+            return dense
+        first = np.arange(self.knots + 1).repeat(2)  # each piece has two nodes, and begins at its own B-spline
+        curvature = np.take_along_axis(self._roughness_root(domain).T, first[:, None] + np.arange(WIDTH), axis=1)
+        even = lattice(max(min(setting.n, 5000), 2 * self.knots + 8), domain, ends=False)
+        guess = self.smoothing(self.basis(even, domain), domain) * setting.n / len(even)
+        band = partial(self._band, limits=domain[0])
+        smoothing = Smoothing(Band(first, np.ascontiguousarray(curvature)), float(self.size), guess)
+        return partial(_fit_banded, band, band(setting.points[:, 0]), smoothing, setting.rule, dense)
+
+
+def _fit_banded(
+    band: Callable[[Array], Band], points: Band, smoothing: Smoothing, rule: VarianceRule, dense: Fitter, batch: Batch
+) -> Fits:
+    """One input's splines, each on its own design. The `dense` fit gives any detail, and copes at the limits."""
+    assert batch.x is not None
+    if batch.detail:
+        return dense(batch)
+    x, y = batch.take(batch.x)[..., 0], batch.take(batch.y)
+    order = np.argsort(x, axis=1, kind="stable")
+    x, y = np.take_along_axis(x, order, axis=1), np.take_along_axis(y, order, axis=1)
+    first, values = band(x.ravel())
+    results = []
+    for row, columns in enumerate(first.reshape(x.shape)):
+        design = Band(columns, values.reshape(*x.shape, WIDTH)[row])
+        result = fit_spline(design, y[row], points, smoothing, rule.compiled_power)
+        if np.isnan(result[-1]):
+            fits = dense(Batch(y[row, None], x=x[row, None, :, None]))
+            result = fits.theta[0], fits.prediction[0], fits.unit_variance[0], fits.rss[0], fits.q[0], fits.df[0]
+        results.append(result)
+    theta, prediction, unit, rss, q, df = map(np.array, zip(*results, strict=True))
+    status = np.where(np.isfinite(rss), CONVERGED, NOT_FINITE)
+    return Fits(
+        theta, prediction, unit, rule.multiplier(rss, df, x.shape[1]), rss, q, df, status, np.zeros_like(status)
+    )

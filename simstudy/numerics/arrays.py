@@ -12,5 +12,5 @@ Integers = NDArray[np.int64]
 def frozen(values: ArrayLike, dtype: Any = np.float64) -> NDArray[Any]:
     """A read-only C-ordered view. numba compiles again for each layout or flag it meets."""
     view = np.ascontiguousarray(values, dtype=dtype).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view

@@ -96,7 +96,7 @@ def fit_batch(
         frozen(at_start),
         frozen(np.zeros(p) if linear_scale is None else linear_scale),
         linear_scale is not None,
-        -1.0 if rule.leverage_power is None else float(rule.leverage_power),
+        rule.compiled_power,
         bool(rule.drop_null_space),
         bool(residuals),
     )

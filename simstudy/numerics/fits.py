@@ -31,6 +31,11 @@ class VarianceRule:
     leverage_power: float | None = None
     drop_null_space: bool = False
 
+    @property
+    def compiled_power(self) -> float:
+        """`leverage_power` for compiled code: negative for a constant scale."""
+        return -1.0 if self.leverage_power is None else float(self.leverage_power)
+
     def multiplier(self, rss: Array, df: Array, n: int) -> Array:
         """The factor (B,) on each fit's unit variance; NaN where no residual is left to estimate it."""
         if self.scale == "known":

@@ -1,9 +1,10 @@
-"""The two written kernels. They live among the numerics so that the compile cache sees their edits."""
+"""The written kernels. They live among the numerics so that the compile cache sees their edits."""
 
+import math
 from functools import cache
 
 from simstudy.numerics.arrays import Array, Integers
-from simstudy.numerics.elementary import exp
+from simstudy.numerics.elementary import cos, exp, sin
 from simstudy.numerics.jit import kernel
 from simstudy.numerics.problem import Kernel
 from simstudy.numerics.vectors import LANES, broadcast, load, load_cut, store, where
@@ -15,6 +16,18 @@ _NEGLIGIBLE = 1e-65  # below it a sigmoid or its slope is 0; their products woul
 def linear_kernel() -> Kernel:
     """Σ θⱼ φⱼ, where x holds the basis φ."""
     return kernel(_sum_of_terms)
+
+
+@cache
+def fourier_kernel() -> Kernel:
+    """The terms 1, √2 cos 2πx, √2 sin 2πx, √2 cos 4πx, ..."""
+    return kernel(_fourier)
+
+
+@cache
+def legendre_kernel() -> Kernel:
+    """The terms √(2j + 1) Pⱼ(2x - 1)."""
+    return kernel(_legendre)
 
 
 @cache
@@ -31,6 +44,37 @@ def _sum_of_terms(theta: Array, basis: Array, shape: Integers, out: Array) -> No
             term = load_cut(basis, j, t)
             store(out, j, t, term)
             store(out, p, t, load(out, p, t) + weight * term if j else weight * term)
+
+
+def _fourier(theta: Array, x: Array, shape: Integers, out: Array) -> None:
+    p = len(theta)
+    for t in range(0, x.shape[1], LANES):
+        angle = 2.0 * math.pi * load_cut(x, 0, t)
+        cosine, sine, value = cos(angle), sin(angle), broadcast(theta[0])
+        real, imaginary = broadcast(math.sqrt(2.0)), broadcast(0.0)
+        store(out, 0, t, 1.0)
+        for j in range(1, p):
+            if j & 1:
+                real, imaginary = real * cosine - imaginary * sine, real * sine + imaginary * cosine
+            term = real if j & 1 else imaginary
+            store(out, j, t, term)
+            value += theta[j] * term
+        store(out, p, t, value)
+
+
+def _legendre(theta: Array, x: Array, shape: Integers, out: Array) -> None:
+    """The orthonormal recurrence, bⱼ φⱼ = u φⱼ₋₁ - bⱼ₋₁ φⱼ₋₂ with bⱼ = j/√(4j² - 1)."""
+    p, n, last = len(theta), x.shape[1], 0.0
+    for t in range(0, n, LANES):
+        store(out, 0, t, 1.0)
+        store(out, p, t, theta[0])
+    for j in range(1, p):
+        link, weight = j / math.sqrt(4.0 * j * j - 1.0), theta[j]
+        for t in range(0, n, LANES):
+            term = ((2.0 * load_cut(x, 0, t) - 1.0) * load(out, j - 1, t) - last * load(out, max(j - 2, 0), t)) / link
+            store(out, j, t, term)
+            store(out, p, t, load(out, p, t) + weight * term)
+        last = link
 
 
 def _network(theta: Array, x: Array, shape: Integers, out: Array) -> None:

@@ -1,6 +1,5 @@
 """A linear model on a fixed design: factorised once, after which a batch is a few matrix products."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +11,7 @@ from simstudy.numerics.delta import invert, noise_scale, to_minimum_norm, unit_v
 from simstudy.numerics.factor import row_dot
 from simstudy.numerics.fits import CONVERGED, NOT_FINITE, Detail, Fits, VarianceRule
 from simstudy.numerics.jit import jit
+from simstudy.numerics.resampling import resampled_variances
 
 _CHUNK = 4096  # observations whose weights at all points are held at once
 
@@ -60,12 +60,10 @@ class Smoother:
             detail=kept,
         )
 
-    def variance_over(self, responses: Iterable[Array]) -> Array:
-        """The sample variance (m,) of the predictions for all the rows of some batches, without making them."""
-        weighted = self.hat_basis if self.root_weights is None else self.hat_basis * self.root_weights
-        coordinates = np.concatenate([y @ weighted.T for y in responses])
-        spread = np.linalg.qr(coordinates - coordinates.mean(axis=0), mode="r") @ self.at_points
-        return np.einsum("km,km->m", spread, spread) / (len(coordinates) - 1)
+    def resampled_variance(self, bits: np.ndarray, resamples: int, scales: Array) -> Array:
+        """The variance (B, m) of the predictions over refits to ±scales (B, n), which are weighted already."""
+        arrays = frozen(scales), frozen(self.hat_basis), frozen(self.at_points)
+        return resampled_variances(frozen(bits, np.uint8), resamples, *arrays)
 
     def _squared_weights(self, first: int) -> Array:
         return (self.hat_basis[:, first : first + _CHUNK].T @ self.at_points) ** 2

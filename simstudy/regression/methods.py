@@ -1,5 +1,6 @@
 """Ways to estimate a prediction's variance."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,11 +11,13 @@ import numpy as np
 from simstudy.errors import one_of, whole
 from simstudy.models.linear import OnDesign
 from simstudy.models.model import Batch, Fitter
-from simstudy.numerics.arrays import Array
+from simstudy.numerics.arrays import Array, frozen
 from simstudy.numerics.delta import noise_scale
 from simstudy.numerics.fits import NOT_FINITE, Fits, VarianceRule
+from simstudy.numerics.resampling import signs
 
 _RESAMPLED_VALUES_AT_ONCE = 2**20
+_BYTES_PER_STREAM = 2**18
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,34 +86,44 @@ class Bootstrap(Method):
     def wrap(self, fitter: Fitter, root_weights: Array | None = None) -> Fitter:
         return partial(self._fit, fitter, 1.0 if root_weights is None else root_weights)
 
-    def _noises(self, rng: np.random.Generator, residuals: Array, leverage: Array) -> Iterator[Array]:
-        """The resamples' noise (k, n), a bounded number of rows at a time."""
-        scales = residuals * noise_scale(1.0, leverage.copy(), 0.5)
-        step = max(1, _RESAMPLED_VALUES_AT_ONCE // len(scales))
-        for first in range(0, self.resamples, step):
-            yield random_signs(rng, (min(step, self.resamples - first), len(scales))) * scales
+    def _bits(self, batch: Batch) -> Iterator[tuple[slice, np.ndarray]]:
+        """Stretches of the wanted rows, each with its signs as bits (k, ⌈R/8⌉, n). A stretch has one stream."""
+        shape, wanted = (-(-self.resamples // 8), batch.y.shape[1]), batch.wanted
+        step = max(1, _BYTES_PER_STREAM // math.prod(shape))
+        for first in range(wanted.start - wanted.start % step, wanted.stop, step):
+            start, stop = max(first, wanted.start), min(first + step, wanted.stop)
+            bits = random_bytes(batch.rng(f"bootstrap {first}"), (stop - first) * math.prod(shape))
+            yield slice(start - wanted.start, stop - wanted.start), bits.reshape(-1, *shape)[start - first :]
+
+    def _noises(self, bits: np.ndarray, scales: Array) -> Iterator[Array]:
+        """One replicate's resampled noise (k, n), a bounded number of rows at a time."""
+        step = max(1, _RESAMPLED_VALUES_AT_ONCE // (8 * len(scales)))
+        for first in range(0, len(bits), step):
+            yield signs(bits[first : first + step])[: self.resamples - 8 * first] * scales
 
     def _fit(self, fitter: Fitter, root_weights: Array | float, batch: Batch) -> Fits:
         fits = fitter(replace(batch, detail=True, lean=False))
         assert fits.detail
-        variance = np.broadcast_to(fits.unit_variance, fits.prediction.shape).copy()
-        thetas = np.full((len(variance), self.resamples, fits.theta.shape[1] if batch.detail else 0), np.nan)
-        for index, row in enumerate(batch.wanted):
-            if fits.status[index] == NOT_FINITE:
-                continue
-            residuals = fits.detail.residuals[index] / root_weights
-            noises = self._noises(batch.rng(f"bootstrap {row}"), residuals, fits.detail.leverage[index])
+        residuals, spread = fits.detail.residuals, np.full(fits.prediction.shape, np.nan)
+        scales = residuals * noise_scale(1.0, frozen(fits.detail.leverage), 0.5)
+        thetas = np.full((len(spread), self.resamples, fits.theta.shape[1] if batch.detail else 0), np.nan)
+        for rows, bits in self._bits(batch):
             if isinstance(fitter, OnDesign) and not batch.detail:
-                spread: Array | float = fitter.smoother.variance_over(noises)
-            else:
+                spread[rows] = fitter.smoother.resampled_variance(bits, self.resamples, scales[rows])
+                continue
+            for index, own_bits in enumerate(bits, rows.start):
+                if fits.status[index] == NOT_FINITE:
+                    continue
+                row, start = batch.wanted[index], fits.theta[index] if fits.theta.size else None
                 x = None if batch.x is None else batch.x[row % len(batch.x)][None]
-                fitted, start = batch.y[row] - residuals, fits.theta[index] if fits.theta.size else None
+                fitted = batch.y[row] - residuals[index] / root_weights
+                noises = self._noises(own_bits, scales[index] / root_weights)
                 refits = [fitter(Batch(fitted + noise, x=x, start=start, lean=not batch.detail)) for noise in noises]
-                spread = _variance_over(refits)
+                spread[index] = _variance_over(refits)
                 if batch.detail:
                     thetas[index] = np.concatenate([each.theta for each in refits])
-            variance[index] = np.where(np.isinf(variance[index]), np.inf, spread)
         detail = replace(fits.detail, resampled=thetas) if batch.detail else None
+        variance = np.where(np.isinf(fits.unit_variance), np.inf, spread)
         multiplier = np.where(np.isnan(fits.multiplier), np.nan, 1.0)
         return replace(fits, unit_variance=variance, multiplier=multiplier, detail=detail)
 
@@ -125,7 +138,10 @@ def _variance_over(refits: list[Fits]) -> Array | float:
     return np.einsum("rm,rm->m", predictions, predictions) / (len(predictions) - 1)
 
 
-def random_signs(rng: np.random.Generator, size: tuple[int, int]) -> np.ndarray:
-    count = size[0] * size[1]
-    bits = np.unpackbits(np.frombuffer(rng.bytes(-(-count // 8)), np.uint8), count=count)
-    return (2 * bits.view(np.int8) - 1).reshape(size)
+def random_bytes(rng: np.random.Generator, count: int) -> np.ndarray:
+    """A shorter draw from a stream is the start of a longer one."""
+    return rng.bit_generator.random_raw(-(-count // 8)).view(np.uint8)[:count]
+
+
+def random_signs(rng: np.random.Generator, size: tuple[int, int]) -> Array:
+    return signs(random_bytes(rng, -(-size[0] // 8) * size[1]).reshape(-1, size[1]))[: size[0]]

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from simstudy.errors import number
-from simstudy.numerics.arrays import Array
-from simstudy.numerics.normal import standard_normal
+from simstudy.numerics.arrays import Array, frozen
+from simstudy.numerics.draws import accumulate, standard_exponential, standard_normal, standard_t
 
 Size = tuple[int, int]
 
@@ -42,7 +42,7 @@ class Student(_White):
         return self.df > 4
 
     def __call__(self, rng: np.random.Generator, size: Size) -> Array:
-        return rng.standard_t(self.df, size) * np.sqrt(1 - 2 / self.df)
+        return standard_t(rng, self.df, size) * np.sqrt(1 - 2 / self.df)
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Skewed(_White):
     """A centred exponential."""
 
     def __call__(self, rng: np.random.Generator, size: Size) -> Array:
-        return rng.standard_exponential(size) - 1
+        return standard_exponential(rng, size) - 1
 
 
 @dataclass(frozen=True)
@@ -85,9 +85,7 @@ class AR1:
         number("noise.rho", self.rho, above=-1, below=1)
 
     def _accumulate(self, rows: Array) -> Array:
-        from scipy.signal import lfilter
-
-        return lfilter([1.0], [1.0, -self.rho], rows, axis=-1)
+        return accumulate(frozen(rows), float(self.rho))
 
     def __call__(self, rng: np.random.Generator, size: Size) -> Array:
         shocks = standard_normal(rng, size)

@@ -8,6 +8,9 @@ from simstudy.expressions.tree import Node, apply, constant, substitute, variabl
 
 ZERO, ONE = constant(0), constant(1)
 
+# What the rules in `operations` call an operation's value and its arguments.
+_ROLES = variable("v"), variable("a"), variable("b"), variable("c")
+
 
 def dependents(root: Node, variables: Sequence[str]) -> set[Node]:
     """The nodes whose value depends on any of `variables`."""
@@ -25,11 +28,11 @@ def gradient(root: Node, variables: Sequence[str]) -> list[Node]:
     for x**b or exp(b*log(x)), and wherever exp overflows inside a logistic curve.
     """
     varying = dependents(root, variables)
-    adjoints = {root: ONE}
-    for node in reversed(list(walk(root))):
+    adjoints = {root: ONE}  # ∂root/∂node
+    for node in reversed(walk(root)):
         if node not in adjoints or not node.arguments:
             continue
-        roles = dict(zip(map(variable, "vabc"), (node, *node.arguments), strict=False))
+        roles = dict(zip(_ROLES, (node, *node.arguments), strict=False))
         for argument, rule in zip(node.arguments, OPERATIONS[node.kind].derivatives, strict=True):
             if argument in varying and rule != "0":
                 term = _times(adjoints[node], substitute(parse(rule), roles))
@@ -38,6 +41,8 @@ def gradient(root: Node, variables: Sequence[str]) -> list[Node]:
 
 
 def _times(outer: Node, inner: Node) -> Node:
-    if ONE in (outer, inner):
-        return inner if outer == ONE else outer
+    if outer == ONE:
+        return inner
+    if inner == ONE:
+        return outer
     return apply("chain", outer, inner)

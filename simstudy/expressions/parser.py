@@ -13,7 +13,7 @@ from simstudy.expressions.tree import Node, apply, constant, variable
 MAX_LENGTH = 5000
 MAX_DEPTH = 150
 
-Extra = tuple[tuple[str, int], ...]
+Extra = tuple[tuple[str, int], ...]  # functions, each with its number of arguments
 
 _TOKEN = re.compile(
     r"""(?P<literal>'[^']*'|"[^"]*"|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)
@@ -22,6 +22,7 @@ _TOKEN = re.compile(
       | (?P<symbol>\^|&&?|\|\|?|\#|\s+)""",
     re.VERBOSE,
 )
+# As Python spells them. A # would start a comment, so it becomes a syntax error.
 _SYMBOLS = {"^": "**", "&": " and ", "&&": " and ", "|": " or ", "||": " or ", "#": "?"}
 _KEYWORDS = {"and", "or", "not", "in"}
 _CONSTANTS = {"pi": math.pi, "true": 1.0, "false": 0.0, "True": 1.0, "False": 0.0}
@@ -59,22 +60,10 @@ def parse(text: str | float, extra: Extra = ()) -> Node:
 def _parse(text: str, extra: Extra) -> Node:
     if len(text) > MAX_LENGTH:
         raise InputError(f"An expression can have at most {MAX_LENGTH:,} characters, not {len(text):,}.")
-    leaves: dict[str, Node] = {}
-
-    def hide(token: re.Match[str]) -> str:
-        # Python sees placeholders, so that it neither reserves nor normalises a user's names.
-        if token["literal"] or token["name"] in _KEYWORDS:
-            return token[0]
-        if token["symbol"]:
-            return _SYMBOLS.get(token[0], " ")
-        placeholder = f"_{len(leaves)}"
-        known = token["name"] in _CONSTANTS
-        leaves[placeholder] = constant(_CONSTANTS[token[0]]) if known else variable(token[0].strip("`"))
-        return f" {placeholder}"
-
+    source, leaves = _as_python(text)
     try:
         with warnings.catch_warnings(action="ignore"):
-            syntax = ast.parse(_TOKEN.sub(hide, text).strip(), mode="eval")
+            syntax = ast.parse(source, mode="eval")
         return _convert(syntax.body, leaves, dict(extra), depth=0)
     except InputError:
         raise
@@ -90,11 +79,34 @@ def _parse(text: str, extra: Extra) -> Node:
         ) from None
 
 
+def _as_python(text: str) -> tuple[str, dict[str, Node]]:
+    """Python source, and the leaf that each of its names stands for.
+
+    Python sees only placeholders, so that it neither reserves nor normalises a user's names.
+    """
+    leaves: dict[str, Node] = {}
+
+    def translate(token: re.Match[str]) -> str:
+        if token["literal"] or token["name"] in _KEYWORDS:
+            return token[0]
+        if token["symbol"]:
+            return _SYMBOLS.get(token["symbol"], " ")
+        placeholder = f"_{len(leaves)}"
+        if token["name"] in _CONSTANTS:
+            leaves[placeholder] = constant(_CONSTANTS[token["name"]])
+        else:
+            leaves[placeholder] = variable(token["name"] or token["quoted"])
+        return f" {placeholder}"
+
+    return _TOKEN.sub(translate, text).strip(), leaves
+
+
 def _excerpt(text: str) -> str:
     return " ".join(text.split()) if len(text) <= 80 else text[:77] + "..."
 
 
 def _convert(syntax: ast.expr, leaves: dict[str, Node], extra: dict[str, int], depth: int) -> Node:
+    """Python's tree as ours. It raises what Python's own parser would, and `_parse` puts both into words."""
     if depth > MAX_DEPTH:
         raise RecursionError
 
@@ -122,10 +134,12 @@ def _convert(syntax: ast.expr, leaves: dict[str, Node], extra: dict[str, int], d
             comparators=[ast.List(elts=options) | ast.Tuple(elts=options)],
         ) if options:
             node = _join("or", [apply("==", inner(left), inner(option)) for option in options])
-            node = apply("not", node) if isinstance(op, ast.NotIn) else node
+            if isinstance(op, ast.NotIn):
+                node = apply("not", node)
         case ast.Compare(left=left, ops=ops, comparators=others) if all(type(op) in _OPERATORS for op in ops):
             sides = [inner(side) for side in (left, *others)]
-            node = _join("and", [apply(_OPERATORS[type(op)], *sides[i : i + 2]) for i, op in enumerate(ops)])
+            links = [apply(_OPERATORS[type(op)], sides[i], sides[i + 1]) for i, op in enumerate(ops)]
+            node = _join("and", links)
         case ast.Call(func=ast.Name(id=placeholder), args=arguments, keywords=[]) if placeholder in leaves:
             node = _call(str(leaves[placeholder].value), [inner(argument) for argument in arguments], extra)
         case _:
@@ -145,5 +159,6 @@ def _call(name: str, arguments: list[Node], extra: dict[str, int]) -> Node:
     kind = ALIASES.get(name, name)
     count = extra.get(kind) or len(OPERATIONS[kind].derivatives)
     if len(arguments) != count:
-        raise InputError(f"`{name}` takes {count} argument{'s' * (count > 1)}, not {len(arguments)}.")
+        expected = "1 argument" if count == 1 else f"{count} arguments"
+        raise InputError(f"`{name}` takes {expected}, not {len(arguments)}.")
     return Node(kind, tuple(arguments)) if kind in extra else apply(kind, *arguments)

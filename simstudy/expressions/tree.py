@@ -1,6 +1,6 @@
 """Expression trees, and their values on NumPy arrays."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,6 +18,11 @@ class Node:
     kind: str
     arguments: tuple["Node", ...] = ()
     value: Any = None
+
+    @cached_property
+    def _below(self) -> tuple["Node", ...]:
+        """The order of `walk`, without this node. A formula is walked many times, so it is kept."""
+        return tuple(_depth_first(self.arguments))
 
     @cached_property
     def _hash(self) -> int:
@@ -49,8 +54,15 @@ def apply(kind: str, *arguments: Node) -> Node:
     return node
 
 
-def walk(*roots: Node) -> Iterator[Node]:
+def walk(*roots: Node) -> Sequence[Node]:
     """Each distinct node once, arguments before their operation, left to right."""
+    if len(roots) == 1:
+        return (*roots[0]._below, roots[0])
+    return tuple(_depth_first(roots))
+
+
+def _depth_first(roots: Sequence[Node]) -> Iterator[Node]:
+    """With a stack of its own, because a derivative can be deeper than Python's."""
     seen: set[Node] = set()
     stack = [(root, False) for root in reversed(roots)]
     while stack:
@@ -71,12 +83,15 @@ def names(*roots: Node) -> list[str]:
 
 
 def substitute(root: Node, replacements: Mapping[Node, Node]) -> Node:
+    """The tree with some of its nodes replaced."""
     rebuilt: dict[Node, Node] = {}
     for node in walk(root):
-        if node in replacements or not node.arguments:
-            rebuilt[node] = replacements.get(node, node)
-        else:
+        if node in replacements:
+            rebuilt[node] = replacements[node]
+        elif node.arguments:
             rebuilt[node] = apply(node.kind, *(rebuilt[argument] for argument in node.arguments))
+        else:
+            rebuilt[node] = node
     return rebuilt[root]
 
 
@@ -99,7 +114,7 @@ def evaluate(root: Node, variables: Mapping[str, Any]) -> Any:
 
 
 def _operate(node: Node, arguments: list[Any]) -> Any:
-    if node.kind in ("==", "!="):
+    if node.kind in ("==", "!="):  # as an object, text can be compared with a number too
         arguments = [np.array(each, dtype=object) if isinstance(each, str) else each for each in arguments]
     try:
         return OPERATIONS[node.kind].function(*arguments)

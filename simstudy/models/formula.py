@@ -1,6 +1,7 @@
 """A model written as an expression, with exact derivatives."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -32,26 +33,22 @@ class Formula(NonlinearModel):
     def __post_init__(self) -> None:
         super().__post_init__()
         parse(self.expr)
-        for key, value, example in (
-            ("start", self.start, "{a:1,b:2}"),
-            ("bounds", self.bounds, "{a:[0,inf]}"),
-        ):
-            if not isinstance(value, Mapping | None):
-                raise InputError(f"`{key}` must map parameter names to values, as in {example}, not {value!r}.")
+        _check_mapping("start", self.start, "{a:1,b:2}")
+        _check_mapping("bounds", self.bounds, "{a:[0,inf]}")
         for name, guess in (self.start or {}).items():
             number(f"start.{name}", guess)
 
     def parameters(self, inputs: int) -> tuple[str, ...]:
         """The parameters' names: in the start's order if there is one, otherwise as they first appear."""
-        data = list(named_inputs(np.empty((0, inputs)), self.inputs))
-        found = [name for name in names(parse(self.expr)) if name not in data]
+        columns = named_inputs(np.empty((0, inputs))) if self.inputs is None else self.inputs
+        found = [name for name in names(parse(self.expr)) if name not in columns]
         for name in found:
             if self.start is not None and name not in self.start:
                 raise InputError(
                     f"`{name}` in the formula is neither an input ({', '.join(self.inputs or input_names(inputs))}) "
                     f"nor in the start ({', '.join(map(str, self.start))}); correct it, or give it a start."
                 )
-            if self.inputs is None and name[0] == "x" and (name[1:].isdigit() or name == "x"):
+            if self.inputs is None and re.fullmatch(r"x\d*", name):
                 raise unknown("input", name, input_names(inputs))
         for name in [*(self.start or ()), *(self.bounds or ())]:
             if name not in found:
@@ -61,30 +58,32 @@ class Formula(NonlinearModel):
         return tuple(self.start or found)
 
     def parameter_count(self, inputs: int) -> int:
-        self.limits(inputs)
-        return len(self.parameters(inputs))
+        lower, _ = self.limits(inputs)  # which checks the bounds too, before any work
+        return len(lower)
 
     def seconds_per_fit(self, n: int, inputs: int, redrawn: bool) -> float | None:
-        return 2e-6 + 3e-9 * n * len(list(walk(parse(self.expr))))
+        return 2e-6 + 3e-9 * n * len(walk(parse(self.expr)))
 
     def limits(self, inputs: int) -> tuple[Array, Array]:
-        limits = dict.fromkeys(self.parameters(inputs), (-math.inf, math.inf))
-        for name, pair in (self.bounds or {}).items():
-            try:
-                low, high = pair
-                limits[name] = (
-                    -math.inf if low is None else float(low),
-                    math.inf if high is None else float(high),
-                )
-            except (TypeError, ValueError):
-                raise InputError(f"The bounds of `{name}` must be [low, high], not {pair!r}.") from None
-            low, high = limits[name]
-            if not low < high:
-                raise InputError(f"The bounds of `{name}` must have low < high, not {pair!r}.")
-            if self.start and not low <= self.start[name] <= high:
-                raise InputError(f"The start of `{name}`, {self.start[name]:g}, lies outside its bounds {pair!r}.")
-        lower, upper = np.array(list(limits.values())).T
+        """The lower and upper bounds (p,), infinite where there are none."""
+        lower, upper = np.array([self._limits_of(name) for name in self.parameters(inputs)]).T
         return lower, upper
+
+    def _limits_of(self, name: str) -> tuple[float, float]:
+        if not self.bounds or name not in self.bounds:
+            return -math.inf, math.inf
+        pair = self.bounds[name]
+        try:
+            low, high = pair
+            low = -math.inf if low is None else float(low)
+            high = math.inf if high is None else float(high)
+        except (TypeError, ValueError):
+            raise InputError(f"The bounds of `{name}` must be [low, high], not {pair!r}.") from None
+        if not low < high:
+            raise InputError(f"The bounds of `{name}` must have low < high, not {pair!r}.")
+        if self.start and not low <= self.start[name] <= high:
+            raise InputError(f"The start of `{name}`, {self.start[name]:g}, lies outside its bounds {pair!r}.")
+        return low, high
 
     def compiled(self, inputs: int) -> Compiled:
         parameters = self.parameters(inputs)
@@ -92,11 +91,10 @@ class Formula(NonlinearModel):
         return Compiled(kernel, len(parameters), bounds=self.limits(inputs))
 
     def features(self, x: Array, domain: Array) -> Array:
+        """The k parts of the formula that no parameter touches (..., k, n), at x (..., n, d)."""
         _, expressions = compile_formula(parse(self.expr), self.parameters(x.shape[-1]))
-        features, inputs = (
-            np.empty((*x.shape[:-2], len(expressions), x.shape[-2])),
-            named_inputs(x, self.inputs),
-        )
+        inputs = named_inputs(x, self.inputs)
+        features = np.empty((*x.shape[:-2], len(expressions), x.shape[-2]))
         for row, expression in enumerate(expressions):
             try:
                 features[..., row, :] = evaluate(expression, inputs)
@@ -111,3 +109,8 @@ class Formula(NonlinearModel):
     def search(self, target: Target) -> Array:
         given = np.array([list(self.start.values())], float) if self.start else None
         return search_start(self, target, given)
+
+
+def _check_mapping(key: str, value: object, example: str) -> None:
+    if value is not None and not isinstance(value, Mapping):
+        raise InputError(f"`{key}` must map parameter names to values, as in {example}, not {value!r}.")

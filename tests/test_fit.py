@@ -94,6 +94,25 @@ def test_awkward_names_and_an_expression_on_the_left():
     assert_allclose(fit.params, plain.params, rtol=1e-7)
 
 
+@pytest.mark.parametrize("make", [pd.DataFrame.copy, lambda data: {name: np.array(data[name]) for name in data}])
+def test_editing_the_data_afterwards_leaves_the_fit_alone(make):
+    data = make(DATA)
+    fit = ss.fit("y ~ a + b*x", data)
+    if isinstance(data, dict):
+        data["x"] *= 60
+    else:
+        data.loc[3, "x"] = 60.0
+    assert_allclose(fit.predict()["estimate"], np.polyval(np.polyfit(X, DATA["y"], 1), X))
+
+
+def test_a_series_of_weights_meets_its_own_rows(file):
+    """A file's rows are numbered as an editor does, from 2, and pandas numbers the same rows from 0."""
+    weights = pd.Series(1 / X)
+    expected = np.polyfit(X, DATA["y"], 1, w=np.sqrt(weights))
+    for data, given in ((file, weights), (file, weights.set_axis(range(2, 27))[::-1]), (DATA, weights[::-1])):
+        assert_allclose(ss.fit("y ~ b*x + a", data, weights=given).params["estimate"], expected)
+
+
 def test_a_constant_is_the_mean():
     assert_allclose(ss.fit("y ~ mu", DATA).params.iloc[0, :2], [DATA["y"].mean(), DATA["y"].sem()])
 

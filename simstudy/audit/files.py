@@ -4,29 +4,22 @@ import codecs
 import csv
 import io
 import os
-import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 from pathlib import Path
-from statistics import mode
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from simstudy.audit.numbers import tidy
+from simstudy.audit.layout import HEAD, Row, count_filled, count_wanted, data_rows, header_row
 from simstudy.audit.table import Table, as_frame, loosely
 from simstudy.errors import InputError, one_of, unknown
 
-_HEAD = 200  # rows in which the delimiter and the header are looked for
-_DELIMITERS = "\t;|,"  # a comma comes last, because the others leave it free to be a decimal mark
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_NUMBER = r"[-+\d.,eE\s]*\d"
-_TOTAL = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.IGNORECASE)
-
-Rows = Sequence[Sequence[Any]]
+_DELIMITERS = ("\t", ";", "|", ",", " ")  # a tie goes to the earlier, which leaves the comma to be a decimal mark
+_PARQUET = b"PAR1"
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # how .xlsx and .xls files begin
 
 
 @dataclass(frozen=True)
@@ -46,26 +39,32 @@ class FileOptions:
             raise unknown("encoding", self.encoding, ["utf-8", "utf-16", "cp1250", "cp1251", "shift-jis"]) from None
 
 
-def load_table(data: Any, wanted: Collection[str], options: FileOptions, name: str = "data") -> Table:
+def load_table(data: Any, wanted: Collection[str], options: FileOptions, argument: str = "data") -> Table:
     """A table from a path or from memory. The `wanted` names tell a header from a title, and sheets apart."""
-    if not isinstance(data, str | os.PathLike):
-        return Table(as_frame(data, name), options.decimal)
-    path, wanted = Path(data), {loosely(each) for each in wanted}
+    if isinstance(data, str | os.PathLike):
+        return _read_file(Path(data), {loosely(each) for each in wanted}, options)
+    return Table(as_frame(data, argument), options.decimal)
+
+
+def _read_file(path: Path, wanted: set[str], options: FileOptions) -> Table:
     try:
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path} ({error.strerror}); name a CSV, TSV, Excel or Parquet file.") from None
-    if content.startswith(b"PAR1"):
+    if content.startswith(_PARQUET):
         return Table(_parquet(content, path), options.decimal)
     if content.startswith(_WORKBOOKS):
-        rows, delimiter = _sheet(content, path, wanted, options.sheet), None
-        top = _header_row(rows, wanted, path)
+        rows = _sheet(content, path, wanted, options.sheet)
+        top = header_row(rows, wanted, path)
         header, body = rows[top], pd.DataFrame(rows[top + 1 :], dtype=object)
+        usual_mark = None
     else:
-        header, body, top, delimiter = _delimited(_decoded(content, path, options.encoding), path, wanted)
-    body.index += top + 2
-    frame, notes = _without_furniture(body, [str(cell).strip() for cell in header], path)
-    return Table(frame, options.decimal, {";": ",", None: None}.get(delimiter, "."), notes)
+        text = _decoded(content, path, options.encoding)
+        header, body, top, delimiter = _delimited(text, path, wanted)
+        usual_mark = "," if delimiter == ";" else "."
+    body.index += top + 2  # as an editor numbers the rows
+    frame, notes = data_rows(body, [str(cell).strip() for cell in header], path)
+    return Table(frame, options.decimal, usual_mark, notes)
 
 
 def _parquet(content: bytes, path: Path) -> pd.DataFrame:
@@ -77,7 +76,8 @@ def _parquet(content: bytes, path: Path) -> pd.DataFrame:
     return frame.set_axis(frame.index + 1)
 
 
-def _sheet(content: bytes, path: Path, wanted: set[str], chosen: str | None) -> Rows:
+def _sheet(content: bytes, path: Path, wanted: set[str], chosen: str | None) -> Sequence[Row]:
+    """The rows of the chosen sheet, or of the one with the most of the wanted names."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -89,53 +89,58 @@ def _sheet(content: bytes, path: Path, wanted: set[str], chosen: str | None) -> 
         sheets = {title: sheet.to_python(skip_empty_area=False) for title, sheet in opened.items()}
     except CalamineError:
         raise InputError(f"{path} is not a workbook that can be read; save it as .xlsx, without a password.") from None
-    found = {title: max(_found(row, wanted) for row in rows[:_HEAD]) for title, rows in sheets.items() if rows}
-    best = [title for title in found if found[title] == max(found.values())]
-    if len(best) > 1 and found[best[0]]:
+    found = {title: _most_wanted(rows[:HEAD], wanted) for title, rows in sheets.items() if rows}
+    most = max(found.values(), default=0)
+    best = [title for title, count in found.items() if count == most]
+    if len(best) > 1 and most > 0:
         raise InputError(f"The sheets {', '.join(best)} of {path} all have those columns; choose one with `sheet`.")
     return sheets[best[0]] if best else []
 
 
+def _most_wanted(rows: Iterable[Row], wanted: set[str]) -> int:
+    return max((count_wanted(row, wanted) for row in rows), default=0)
+
+
 def _decoded(content: bytes, path: Path, encoding: str | None) -> str:
     """A byte-order mark decides, then UTF-8, then Windows. Statistical guessers mistake short UTF-8 files."""
-    from bs4.dammit import UnicodeDammit
+    if encoding is None and content.isascii():  # importing the decoder takes a tenth of a second
+        text = content.decode("ascii")
+    else:
+        from bs4.dammit import UnicodeDammit
 
-    decoded = UnicodeDammit(content or b" ", [encoding] if encoding else [], user_encodings=["utf-8", "cp1252"])
-    text = decoded.unicode_markup or ""
+        named = [encoding] if encoding else []
+        text = UnicodeDammit(content or b" ", named, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     if "\0" in text:
         raise InputError(f"{path} is not text in a usual encoding; save it as UTF-8, or set `encoding`.")
-    return text.strip("\ufeff\x1a")
+    return text.strip("\ufeff\x1a")  # a byte-order mark, and the end-of-file mark of DOS
 
 
-def _delimited(text: str, path: Path, wanted: set[str]) -> tuple[Sequence[str], pd.DataFrame, int, str]:
+def _delimited(text: str, path: Path, wanted: set[str]) -> tuple[Row, pd.DataFrame, int, str]:
     """The header, the rows below it, how many lie above it, and the delimiter."""
-    lines = list(islice(io.StringIO(text[: 2**22], newline=None), _HEAD))
-
-    def merit(delimiter: str) -> tuple[int, bool]:
-        rows = [row for row in _split(lines, delimiter) if _filled(row)]
-        return max((_found(row, wanted) for row in rows), default=0), 2 * sum(len(row) > 1 for row in rows) > len(rows)
-
+    lines = list(islice(io.StringIO(text[: 2**22], newline=None), HEAD))
     try:
-        delimiter = max(_DELIMITERS + " ", key=merit)
+        delimiter = max(_DELIMITERS, key=lambda each: _merit(_split(lines, each), wanted))
         head = _split(lines, delimiter)
-        top = _header_row(head, wanted, path)
-        body = _regular_rows(text, delimiter, top, len(head[top])) if delimiter != " " else None
+        top = header_row(head, wanted, path)
+        body = _regular_rows(text, delimiter, top, len(head[top]))
         if body is None:
-            rows = _split(io.StringIO(text, newline=None), delimiter, strict_from=top)
-            body = pd.DataFrame(dict(enumerate(zip_longest(*rows[top + 1 :], fillvalue=""))), dtype="string")
+            body = _ragged_rows(text, delimiter, top)
     except csv.Error as error:
         raise InputError(f"{path} cannot be read as a table ({error}); check its quotation marks.") from None
     return head[top], body, top, delimiter
 
 
-def _split(lines: Iterable[str], delimiter: str, strict_from: int | None = None) -> list[list[str]]:
-    """Rows of cells. A quotation mark left open would swallow the rows after it, so `strict_from` refuses one."""
-    lines = (line.strip() for line in lines) if delimiter == " " else lines
-    rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-    for index in range(len(rows) if strict_from is None else strict_from, len(rows)):
-        if any(cell.count("\n") and cell.count(delimiter) >= len(rows[strict_from or 0]) for cell in rows[index]):
-            raise csv.Error(f"a quotation opened in row {index + 1} runs over other rows")
-    return rows
+def _split(lines: Iterable[str], delimiter: str) -> list[list[str]]:
+    if delimiter == " ":
+        lines = (line.strip() for line in lines)
+    return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+
+
+def _merit(rows: list[list[str]], wanted: set[str]) -> tuple[int, bool]:
+    """Of a delimiter: how many of the wanted names it finds, and then whether it splits most rows."""
+    rows = [row for row in rows if count_filled(row)]
+    split = sum(len(row) > 1 for row in rows)
+    return _most_wanted(rows, wanted), split > len(rows) / 2
 
 
 def _regular_rows(text: str, delimiter: str, top: int, width: int) -> pd.DataFrame | None:
@@ -143,7 +148,7 @@ def _regular_rows(text: str, delimiter: str, top: int, width: int) -> pd.DataFra
     from pyarrow import csv as arrow
 
     content, columns = text.encode(), [str(index) for index in range(width)]
-    if b'"' in content:
+    if delimiter == " " or b'"' in content:
         return None
     try:
         table = arrow.read_csv(
@@ -157,60 +162,12 @@ def _regular_rows(text: str, delimiter: str, top: int, width: int) -> pd.DataFra
     return table.to_pandas()
 
 
-def _filled(row: Sequence[Any]) -> int:
-    return sum(bool(str(cell).strip()) for cell in row)
-
-
-def _found(row: Sequence[Any], wanted: set[str]) -> int:
-    return len(wanted & {loosely(cell) for cell in row if isinstance(cell, str)})
-
-
-def _header_row(rows: Rows, wanted: set[str], path: Path) -> int:
-    """The first row with the most of the wanted names, among them the first that is as full as most rows."""
-    head = rows[:_HEAD]
-    if not any(map(_filled, head)):
-        raise InputError(f"{path} is empty; it needs a row of column names, then the data.")
-    usual = mode(filter(None, map(_filled, reversed(head))))
-    top = max(range(len(head)), key=lambda index: (_found(head[index], wanted), min(_filled(head[index]), usual)))
-    if all(re.fullmatch(f"{_NUMBER}|", str(cell).strip()) for cell in head[top]):
-        raise InputError(f"{path} starts with numbers; add a row of column names above them.")
-    return top
-
-
-def _is_units(first: pd.Series, second: pd.Series) -> bool:
-    """Whether the first row has words, and no number, in the two or more columns where the second has numbers."""
-    above = first[second.str.fullmatch(_NUMBER)]
-    return len(above) > 1 and not above.str.fullmatch(_NUMBER).any() and bool(tidy(above).notna().any())
-
-
-def _without_furniture(body: pd.DataFrame, header: list[str], path: Path) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    """The data alone: no blank rows, comments, units or repeated headers, and no totals or remarks below it."""
-    if body.empty:
-        raise InputError(f"{path} has column names but no data; add some rows.")
-    text, width = body.astype("string[pyarrow]").apply(lambda cells: cells.str.strip()), len(header)
-    columns = [cells for _, cells in text.items()]
-    filled = np.array([(cells != "").to_numpy(bool) for cells in columns]).T
-    is_comment = (columns[0].str.startswith(("# ", "##")) | (columns[0] == "#")).to_numpy(bool)
-    is_header = np.all([(cells == name).to_numpy(bool) for cells, name in zip(columns, header, strict=False)], axis=0)
-    kept = filled.any(axis=1) & ~is_comment & ~is_header
-    rows = kept.nonzero()[0]
-    left_out = [rows[0]] if len(rows) > 1 and _is_units(text.iloc[rows[0]], text.iloc[rows[1]]) else []
-    for row in rows[:0:-1]:
-        cells = [cell for cell in text.iloc[row] if cell]
-        is_remark = len(cells) == 1 < _filled(header) and re.search(r"[^\W\d_]{3}|```", cells[0])
-        is_total = any(_TOTAL.fullmatch(cell) and (text == cell).sum().sum() == 1 for cell in cells)
-        if not (is_remark or is_total):
-            break
-        left_out.append(row)
-    kept[left_out] = False
-    notes = [
-        f"Row {body.index[row]} ({' '.join(filter(None, text.iloc[row]))[:40]}) is not data, and was left out."
-        for row in sorted(left_out)
-    ]
-    if (too_wide := kept & filled[:, width:].any(axis=1)).any():
-        raise InputError(
-            f"Row {body.index[too_wide.argmax()]} of {path} has more cells than the header has names; "
-            "put quotation marks around values that hold the delimiter."
-        )
-    frame = body.set_axis(range(body.shape[1]), axis=1).reindex(columns=range(width), fill_value="")
-    return (frame if kept.all() else frame[kept]).set_axis(header, axis=1), tuple(notes)
+def _ragged_rows(text: str, delimiter: str, top: int) -> pd.DataFrame:
+    """The rows below the header, padded to the widest. A quotation left open would swallow rows, so it is refused."""
+    rows = _split(io.StringIO(text, newline=None), delimiter)
+    width = len(rows[top])
+    for number, row in enumerate(rows[top:], start=top + 1):
+        if any("\n" in cell and cell.count(delimiter) >= width for cell in row):
+            raise csv.Error(f"a quotation opened in row {number} runs over other rows")
+    columns = zip_longest(*rows[top + 1 :], fillvalue="")
+    return pd.DataFrame(dict(enumerate(columns)), dtype="string")

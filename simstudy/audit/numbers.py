@@ -7,15 +7,15 @@ import pyarrow.compute as pc
 
 from simstudy.numerics.arrays import Array
 
-MISSING = ("", "na", "n/a", "n.a.", "nan", "null", "none", "<na>", "#n/a", "\\n", "-", "--", "–", "—", ".", "?")
-_SPACING = " '’\u00a0\u202f\u2009"  # between groups of three digits, whatever the decimal mark
 OTHER_MARK = {".": ",", ",": "."}
+_MISSING = ("", "na", "n/a", "n.a.", "nan", "null", "none", "<na>", "#n/a", "\\n", "-", "--", "–", "—", ".", "?")
+_SPACING = " '’\u00a0\u202f\u2009"  # between groups of three digits, whatever the decimal mark
 
 
 def tidy(cells: pd.Series) -> pd.Series:
     """Text without its padding, and missing where it says so."""
     text = cells.astype("string[pyarrow]").str.strip()
-    return text.mask(text.str.lower().isin(MISSING))
+    return text.mask(text.str.lower().isin(_MISSING))
 
 
 def plain_numbers(cells: pd.Series) -> Array | None:
@@ -30,12 +30,15 @@ def read_numbers(text: pd.Series, mark: str) -> tuple[Array, np.ndarray]:
     """Tidy text read with a decimal `mark`: the values, and which cells are neither numbers nor missing."""
     grouping = f"[{OTHER_MARK[mark]}{_SPACING}]"
     whole = rf"(?:[1-9][0-9]{{0,2}}(?:{grouping}[0-9]{{3}})+|[0-9]+)"
-    pattern = rf"(?i)[-+]?(?:(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity)"
+    decimal = rf"(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)"
+    number = rf"(?i)[-+]?(?:{decimal}(?:e[-+]?[0-9]+)?|inf|infinity)"
+
     text = text.str.replace("−", "-")
-    valid = text.str.fullmatch(pattern).fillna(False).to_numpy(bool)
-    values = plain_numbers(text.where(valid).str.replace(grouping, "", regex=True).str.replace(",", "."))
+    is_number = text.str.fullmatch(number).fillna(False).to_numpy(bool)
+    ungrouped = text.where(is_number).str.replace(grouping, "", regex=True)
+    values = plain_numbers(ungrouped.str.replace(",", "."))
     assert values is not None
-    return values, ~valid & text.notna().to_numpy()
+    return values, ~is_number & text.notna().to_numpy()
 
 
 def proven_marks(text: pd.Series) -> set[str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from simstudy.audit.function import Function
-from simstudy.audit.observations import Predictors, predictors_of
+from simstudy.audit.predictors import Predictors, predictors_of
 from simstudy.audit.table import Table, loosely
 from simstudy.errors import InputError, unknown
 from simstudy.expressions import names

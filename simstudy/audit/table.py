@@ -15,7 +15,7 @@ from simstudy.errors import InputError, unknown
 from simstudy.expressions import Node, evaluate, names, parse, walk
 from simstudy.numerics.arrays import Array
 
-_ROWS_OF_EVIDENCE = 2000
+_ROWS_OF_EVIDENCE = 2000  # in which to look for the decimal mark
 
 
 def loosely(name: object) -> str:
@@ -31,81 +31,112 @@ class Table:
     decimal: str | None = None  # the decimal mark, if the user has said
     usual_mark: str | None = "."  # in this kind of source; a workbook's text cells have none
     notes: tuple[str, ...] = ()
-    whole: pd.DataFrame | None = None  # before rows were selected
+    source: "Table | None" = None  # the table that these rows were selected from
+    selected: np.ndarray | None = None  # which of its rows they are
 
     def __len__(self) -> int:
         return len(self.frame)
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
-        return [str(name) for name in self.frame.columns]
+        return [str(name) for name in self.frame.columns.tolist()]
+
+    @property
+    def whole(self) -> "Table":
+        """The table before any rows were selected."""
+        return self if self.source is None else self.source
 
     def select(self, rows: np.ndarray) -> "Table":
-        return replace(self, frame=self.frame[rows], whole=self.frame)
+        return replace(self, frame=self.frame[rows], source=self, selected=rows)
 
     def matches(self, name: str) -> list[int]:
         """The columns called exactly `name`; failing that, those that differ from it in case or spacing."""
-        exact = [index for index, each in enumerate(self.names) if each.strip() == name]
-        return exact or [index for index, each in enumerate(self.names) if loosely(each) == loosely(name)]
+        if exact := [index for index, each in enumerate(self.names) if each.strip() == name]:
+            return exact
+        loose = loosely(name)
+        return [index for index, each in enumerate(self._loose_names) if each == loose]
 
-    def column(self, name: str) -> pd.Series:
+    @cached_property
+    def _loose_names(self) -> list[str]:
+        return [loosely(name) for name in self.names]
+
+    def position(self, name: str) -> int:
+        """Of the one column that `name` matches."""
         found = self.matches(name)
         if not found:
             raise unknown("column", name, filter(None, self.names))
         if len(found) > 1:
             raise InputError(f"Columns {found[0] + 1} and {found[1] + 1} are both called `{name}`; rename one.")
-        return self.frame.iloc[:, found[0]]
+        return found[0]
+
+    def column(self, name: str) -> pd.Series:
+        return self.frame.iloc[:, self.position(name)]
 
     def labels(self, name: str) -> np.ndarray:
         """A column as text, with None where the cell is empty."""
         text = self.column(name).astype("string").str.strip().str.normalize("NFC")
         return text.mask(text.isin(["", "NA"])).to_numpy(object, na_value=None)
 
+    def levels(self, name: str) -> list[str]:
+        """A column's distinct labels, in the rows that were not selected too."""
+        return sorted(set(self.whole.labels(name)) - {None})
+
     def numbers(self, name: str) -> Array:
-        """A column as float64, with NaN where a value is missing."""
+        """A column as float64, with NaN where a value is missing. It is a copy, so the user may go on editing."""
         cells = self.column(name)
         if cells.dtype.kind in "biuf":
-            return cells.to_numpy(float, na_value=np.nan)
+            return cells.to_numpy(float, na_value=np.nan, copy=True)
         if cells.dtype.kind in "mMc":
             raise InputError(f"`{name}` holds {cells.dtype} values; convert it to real numbers, such as days.")
-        cells = cells.astype(object) if isinstance(cells.dtype, pd.CategoricalDtype) else cells
+        if isinstance(cells.dtype, pd.CategoricalDtype):
+            cells = cells.astype(object)
         values = plain_numbers(cells)
-        if values is not None and (self.decimal or self.usual_mark) == "." and "," not in self._marks:
+        if values is not None and (self.decimal or self.usual_mark) == "." and "," not in self.whole._proven_marks:
             return values
-        values, is_text = np.full(len(cells), np.nan), _is_text(cells)
+        is_text = _is_text(cells)
+        values = np.full(len(cells), np.nan)
         values[~is_text] = cells[~is_text].to_numpy(float)
         values[is_text] = self._from_text(name, tidy(cells[is_text]))
         return values
 
     def _from_text(self, name: str, text: pd.Series) -> Array:
-        readings = {mark: read_numbers(text, mark) for mark in self.decimal or OTHER_MARK}
-        sound = [values for values, bad in readings.values() if not bad.any()]
+        """Read the text with each possible decimal mark. If both work and disagree, the rest of the table decides."""
+        marks = [self.decimal] if self.decimal else [".", ","]
+        readings = {mark: read_numbers(text, mark) for mark in marks}
+        sound = [values for values, unreadable in readings.values() if not unreadable.any()]
         if not sound:
-            first = min((bad for _, bad in readings.values()), key=np.sum).argmax()
+            fewest = min((unreadable for _, unreadable in readings.values()), key=np.sum)
+            row = fewest.argmax()
             raise InputError(
-                f"Row {text.index[first]} has `{text.iloc[first][:40]}` in the column `{name}`, which is not a number "
+                f"Row {text.index[row]} has `{text.iloc[row][:40]}` in the column `{name}`, which is not a number "
                 "like the others; correct it, or leave the cell empty."
             )
-        differs = np.abs(np.nan_to_num(sound[0]) - np.nan_to_num(sound[-1])) > 0
+        differs = np.nan_to_num(sound[0]) != np.nan_to_num(sound[-1])
         if not differs.any():
             return sound[0]
-        # The table's other cells decide, except that they cannot turn the usual decimal mark into thousands.
-        example, usual = text.iloc[differs.argmax()], self.usual_mark
-        if usual and usual in example:
-            if self._marks != {OTHER_MARK[usual]}:
-                return readings[usual][0]
-        elif len(self._marks) == 1:
-            return readings[min(self._marks)][0]
-        raise InputError(
-            f"`{example}` in row {text.index[differs.argmax()]} of the column `{name}` could be a decimal or "
-            "thousands; say which mark is the decimal one, as in `--decimal ,` or decimal='.'."
-        )
+        row = differs.argmax()
+        mark = self._likely_mark(text.iloc[row])
+        if mark is None:
+            raise InputError(
+                f"`{text.iloc[row]}` in row {text.index[row]} of the column `{name}` could be a decimal or "
+                "thousands; say which mark is the decimal one, as in `--decimal ,` or decimal='.'."
+            )
+        return readings[mark][0]
+
+    def _likely_mark(self, cell: str) -> str | None:
+        """The decimal mark for a cell such as 1.250. Other cells cannot turn the usual mark into thousands."""
+        proven, usual = self.whole._proven_marks, self.usual_mark
+        if usual and usual in cell:
+            return None if proven == {OTHER_MARK[usual]} else usual
+        return min(proven) if len(proven) == 1 else None
 
     @cached_property
-    def _marks(self) -> set[str]:
-        """The decimal marks that the first rows prove."""
-        head = (self.frame if self.whole is None else self.whole).head(_ROWS_OF_EVIDENCE)
-        return set().union(*(proven_marks(tidy(cells[_is_text(cells)])) for _, cells in head.items()))
+    def _proven_marks(self) -> set[str]:
+        """The decimal marks that some cell in the first rows needs."""
+        marks: set[str] = set()
+        for _, cells in self.frame.head(_ROWS_OF_EVIDENCE).items():
+            marks |= proven_marks(tidy(cells[_is_text(cells)]))
+        return marks
 
     def parse(self, text: str) -> Node:
         """An expression in the columns. A column's name alone needs no backticks."""
@@ -123,37 +154,38 @@ class Table:
         """The columns that an expression compares with text, each of which must hold that text."""
         found = []
         for node in walk(root):
-            kinds = {argument.kind: argument.value for argument in node.arguments}
-            if "text" in kinds:
-                if "name" not in kinds or node.kind not in ("==", "!="):
-                    raise InputError(f"Text can only be compared with a column, as in group == '{kinds['text']}'.")
-                self._check_label(kinds["name"], kinds["text"])
-                found.append(kinds["name"])
+            operands = {argument.kind: argument.value for argument in node.arguments}
+            if "text" not in operands:
+                continue
+            if "name" not in operands or node.kind not in ("==", "!="):
+                raise InputError(f"Text can only be compared with a column, as in group == '{operands['text']}'.")
+            self._check_label(operands["name"], operands["text"])
+            found.append(operands["name"])
         return list(dict.fromkeys(found))
 
     def _check_label(self, name: str, label: str) -> None:
-        everything = self if self.whole is None else Table(self.whole)
-        levels = sorted(set(everything.labels(name)) - {None})
+        """The label must occur, and in one spelling. Short ones such as Aa and AA may well differ only in case."""
+        levels = self.levels(name)
         if label not in levels:
             raise unknown(f"value of `{name}`:", label, levels)
         for level in levels:
             if level != label and len(label) > 2 and loosely(level).rstrip(".") == loosely(label).rstrip("."):
                 raise InputError(f"The column `{name}` has both `{label}` and `{level}`; spell them one way.")
 
-    def evaluate(self, text: str, *, infinite: bool = False) -> Array:
+    def evaluate(self, text: str, *, allow_infinite: bool = False) -> Array:
         """An expression's value in each row; NaN where a column that it uses is missing."""
         root = self.parse(text)
-        labelled = self.label_columns(root)
-        columns = {name: self.labels(name) if name in labelled else self.numbers(name) for name in names(root)}
         if root.kind == "text":
             raise InputError(f"{text} is text; name a column without quotes, or in backticks.")
+        labelled = self.label_columns(root)
+        columns = {name: self.labels(name) if name in labelled else self.numbers(name) for name in names(root)}
+        if root.kind == "name" and np.isfinite(columns[root.value]).all():
+            return columns[root.value]
         values = np.broadcast_to(np.asarray(evaluate(root, columns), float), len(self))
-        if root.kind == "name" and np.isfinite(values).all():
-            return values
         missing = np.zeros(len(self), bool)
         for column in columns.values():
             missing |= pd.isna(column)
-        bad = ~missing & (np.isnan(values) if infinite else ~np.isfinite(values))
+        bad = ~missing & (np.isnan(values) if allow_infinite else ~np.isfinite(values))
         if bad.any():
             raise InputError(
                 f"`{text.replace('`', '')}` is not finite in row {self.frame.index[bad.argmax()]}; "
@@ -169,11 +201,13 @@ def _is_text(cells: pd.Series) -> np.ndarray:
     return np.array([not isinstance(cell, Real | np.bool_) for cell in cells], bool)
 
 
-def as_frame(data: Any, name: str) -> pd.DataFrame:
+def as_frame(data: Any, argument: str) -> pd.DataFrame:
     """A DataFrame from a mapping of columns, a list of records, or another library's table."""
+    if isinstance(data, pd.DataFrame):
+        return data
     try:
-        if isinstance(data, dict) and not any(map(np.ndim, data.values())):
+        if isinstance(data, dict) and not any(map(np.ndim, data.values())):  # a single row
             return pd.DataFrame([data])
         return pd.DataFrame(data.to_pandas() if hasattr(data, "to_pandas") else data)
     except (TypeError, ValueError):
-        raise InputError(f"`{name}` must be a file, a DataFrame or a dict of equally long columns.") from None
+        raise InputError(f"`{argument}` must be a file, a DataFrame or a dict of equally long columns.") from None

@@ -1,5 +1,6 @@
 """`Fit`: a fitted model, with its intervals."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,8 @@ from simstudy.regression.methods import Method
 if TYPE_CHECKING:
     from simstudy.audit.audited import Audit
     from simstudy.engine.study import Study
+
+_HEADER = pd.Index(["estimate", "se", "lower", "upper"])
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -46,7 +49,7 @@ class Fit:
     def theta(self) -> Array:
         return self.fits.theta[0]
 
-    @property
+    @cached_property
     def rule(self) -> VarianceRule:
         return self.method.rule(1.0)
 
@@ -71,6 +74,7 @@ class Fit:
 
     @property
     def df(self) -> float:
+        """The residual degrees of freedom: n - rank; with a penalty, n - 2 tr S + tr SSᵀ."""
         return float(self.fits.df[0]) if self.shape.is_penalised else round(self.fits.df[0])
 
     @property
@@ -90,6 +94,7 @@ class Fit:
 
     @cached_property
     def on_bounds(self) -> list[str]:
+        """The parameters that sit on a bound."""
         return self.shape.on_bounds(self.theta)
 
     @cached_property
@@ -102,7 +107,7 @@ class Fit:
         """y - ŷ for each row that was used."""
         assert self.fits.detail
         residuals = pd.Series(self.fits.detail.residuals[0] / self.data.scale, self.data.rows, name="residual")
-        return residuals if self.data.position is None else residuals.iloc[np.argsort(self.data.position)]
+        return residuals.iloc[self.data.own_order]
 
     @property
     def params(self) -> pd.DataFrame:
@@ -113,7 +118,7 @@ class Fit:
         """`params` at another level."""
         estimate, se = self.estimates(Parameters(self.shape))
         se[[name in self.on_bounds for name in self.shape.names]] = np.nan
-        return pd.DataFrame(interval(estimate, se, self.quantile(level)), index=list(self.shape.names))
+        return _interval_table(self.shape.names, estimate, se, self.quantile(level))
 
     def derive(self, quantities: Any, level: float | None = None) -> pd.DataFrame:
         """Functions of the parameters, in the form of `params`.
@@ -123,7 +128,7 @@ class Fit:
         """
         named = derived(quantities, self.shape, self.fits)
         estimate, se = np.reshape([self.estimates(each) for each in named.values()], (-1, 2)).T
-        return pd.DataFrame(interval(estimate, se, self.quantile(level)), index=list(named))
+        return _interval_table(named, estimate, se, self.quantile(level))
 
     def predict(
         self,
@@ -140,33 +145,37 @@ class Fit:
         weights, sigma: those of the new observations. Without them, a weighted fit uses its own column or
             expression if `new` allows; if not, it leaves the prediction interval empty.
         """
+        roots: Any
         if new is None:
-            order = slice(None) if self.data.position is None else np.argsort(self.data.position)
-            rows = self.data.take(order)
-            table, x, roots = Table(pd.DataFrame(index=rows.rows)), rows.x, rows.scale
+            data = self.data.take(self.data.own_order)
+            table, x, roots = Table(pd.DataFrame(index=data.rows)), data.x, data.scale
         else:
             table = self.data.predictors.new_table(new, "new")
             x, roots = self.data.predictors.read(table), self._usual_root_weights(table)
-        given = Weighting(weights, sigma).roots(table)
+        if weights is not None or sigma is not None:
+            roots = Weighting(weights, sigma).roots(table)
+
         complete = ~np.isnan(x).any(axis=1)
         estimate, se = np.full((2, len(x)), np.nan)
         if complete.any():
             estimate[complete], se[complete] = self.estimates(Points(self.shape, x[complete]))
-        quantile = self.quantile(level)
         with np.errstate(divide="ignore"):
-            single = interval(estimate, np.hypot(se, self.sigma / (roots if given is None else given)), quantile)
+            noise = self.sigma / roots
+        quantile = self.quantile(level)
         curve = interval(estimate, se, self.band_quantile(level) if simultaneous else quantile)
+        single = interval(estimate, np.hypot(se, noise), quantile)
         return pd.DataFrame(curve | {"pred_lower": single["lower"], "pred_upper": single["upper"]}, table.frame.index)
 
     def _usual_root_weights(self, table: Table) -> Any:
+        """√w of new rows, found as the data's were; NaN if the weights vary and the rows do not tell theirs."""
         given = self.data.weighting.given
-        if isinstance(given, str) and (table.matches(given) or _has_columns(table, given)):
+        if isinstance(given, str) and _has_columns(table, given):
             return self.data.weighting.roots(table)
         return np.nan if self.data.weights_vary else np.max(self.data.scale)
 
     def estimates(self, quantity: Quantity) -> tuple[Array, Array]:
         """A quantity's values and standard errors (k,)."""
-        values, variance = (each[0] for each in measure(quantity, self.fits, self.rule.drop_null_space))
+        (values,), (variance,) = measure(quantity, self.fits, self.rule.drop_null_space)
         se = np.where(np.isfinite(values) & self.has_intervals, np.sqrt(variance), np.nan)
         return np.where(np.isinf(se), np.nan, values), se
 
@@ -179,7 +188,9 @@ class Fit:
         from scipy.special import chdtri, fdtri
 
         level, q = self._level(level), max(self.rank, 1)
-        return float(np.sqrt(q * fdtri(q, self.df, level) if self.rule.scale == "unbiased" else chdtri(q, 1 - level)))
+        if self.rule.scale == "unbiased":
+            return float(np.sqrt(q * fdtri(q, self.df, level)))
+        return float(np.sqrt(chdtri(q, 1 - level)))
 
     def _level(self, level: float | None) -> float:
         return self.level if level is None else number("level", level, above=0, below=1)
@@ -229,5 +240,15 @@ def interval(estimate: Any, se: Any, quantile: Array | float) -> dict[str, Array
     """estimate ± quantile · se; the whole line where se is infinite."""
     is_open = np.isinf(se)
     half_width = quantile * np.where(is_open, np.nan, se)
-    lower, upper = np.where(is_open, -np.inf, estimate - half_width), np.where(is_open, np.inf, estimate + half_width)
-    return {"estimate": estimate, "se": se, "lower": lower, "upper": upper}
+    return {
+        "estimate": estimate,
+        "se": se,
+        "lower": np.where(is_open, -np.inf, estimate - half_width),
+        "upper": np.where(is_open, np.inf, estimate + half_width),
+    }
+
+
+def _interval_table(labels: Iterable[str], estimate: Array, se: Array, quantile: float) -> pd.DataFrame:
+    """From one block and a ready header, since pandas takes longer over a dict of columns than a small fit does."""
+    columns = interval(estimate, se, quantile)
+    return pd.DataFrame(np.array(list(columns.values())).T, list(labels), _HEADER.view())

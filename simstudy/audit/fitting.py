@@ -11,13 +11,13 @@ import pandas as pd
 from simstudy.audit.files import FileOptions, load_table
 from simstudy.audit.fitted import Fit
 from simstudy.audit.observations import Observations, Weighting, observe
-from simstudy.audit.shapes import bind, shape_of
+from simstudy.audit.shapes import Shape, bind, shape_of
 from simstudy.audit.solving import solve
 from simstudy.audit.specification import Request, specify
 from simstudy.errors import InputError, number, whole
-from simstudy.models.bases import Basis
 from simstudy.models.model import Batch
 from simstudy.numerics.arrays import Array
+from simstudy.numerics.fits import Fits
 from simstudy.regression.methods import Delta, Method
 from simstudy.regression.parts import build_part
 
@@ -58,30 +58,31 @@ def fit(
     method: "delta", "hc0", "hc3" or "bootstrap", which draws from `seed`.
     sheet, decimal, encoding: for a file that leaves them open.
     """
-    level, seed = number("level", level, above=0, below=1), whole("seed", seed, least=0)
-    options = {"size": model_size, "max_iter": None if max_iter is None else whole("max_iter", max_iter)}
-    start = start.to_dict() if isinstance(start, pd.Series) else start
-    request = Request(model, x, y, start, bounds, {key: each for key, each in options.items() if each is not None})
+    level = number("level", level, above=0, below=1)
+    seed = whole("seed", seed, least=0)
+    if max_iter is not None:
+        max_iter = whole("max_iter", max_iter)
+    if isinstance(start, pd.Series):
+        start = start.to_dict()
+    request = Request(model, x, y, start, bounds, model_size, max_iter)
     weighting = Weighting(weights, sigma)
-    variance = _method(method, weighting, absolute_sigma)
-    table = load_table(data, request.words, FileOptions(sheet, decimal, encoding))
+    method = _method(method, weighting, absolute_sigma)
+    resamples = method.fits_per_replicate > 1
+
+    table = load_table(data, request.possible_columns, FileOptions(sheet, decimal, encoding))
     specification = specify(request, table)
     observations = observe(table, specification.response, specification.predictors, weighting, where)
-    if variance.fits_per_replicate > 1:
+    if resamples:
         observations = observations.sorted()
 
     shape = shape_of(specification.model, _domain(domain, observations), len(observations.y))
-    if not (shape.takes_start or isinstance(shape.model, Basis) or np.ptp(shape.domain, axis=1).all()):
-        raise InputError("A built-in model needs predictors that vary; drop the one that is constant.")
-    solution = solve(shape, observations, variance.rule(1.0), may_stop_early=max_iter is not None)
+    solution = solve(shape, observations, method.rule(1.0), may_stop_early=max_iter is not None)
     shape, fits = solution.shape.starting_at(solution.fits.theta[0]), solution.fits
-    if variance.fits_per_replicate > 1:
-        fitter = bind(shape.model, shape.domain, observations, observations.x[:1], variance.rule(1.0))
-        batch = Batch(observations.y[None], lambda _: np.random.default_rng(seed), start=fits.theta[0], detail=True)
-        fits = replace(variance.wrap(fitter, observations.root_weights)(batch), status=fits.status)
+    if resamples:
+        fits = _resampled(shape, fits, observations, method, seed)
 
-    notes = (*observations.notes, *specification.notes, *filter(None, [solution.note]))
-    result = Fit(specification.title, observations, shape, fits, variance, level, notes)
+    notes = observations.notes + specification.notes + solution.notes
+    result = Fit(specification.title, observations, shape, fits, method, level, notes)
     for warning in result.warnings:
         log.warning(warning)
     return result
@@ -89,21 +90,31 @@ def fit(
 
 def _method(choice: Any, weighting: Weighting, absolute_sigma: bool) -> Method:
     method = build_part("method", choice, {}).value
-    if absolute_sigma and not isinstance(method, Delta):
-        raise InputError("`absolute_sigma` needs `method=delta`; the other methods measure the noise themselves.")
-    method = replace(method, scale="known") if absolute_sigma else method
+    if absolute_sigma:
+        if not isinstance(method, Delta):
+            raise InputError("`absolute_sigma` needs `method=delta`; the other methods measure the noise themselves.")
+        method = replace(method, scale="known")
     if method.rule(1.0).scale == "known" and weighting.given is None:
         raise InputError("`absolute_sigma` needs `sigma`, the standard deviation of each row's noise.")
     return method
 
 
 def _domain(given: Any, data: Observations) -> Array:
+    """The ends (d, 2) of each input: as given, or those of the data."""
     if given is None:
         return np.column_stack([data.x.min(axis=0), data.x.max(axis=0)])
+    refusal = InputError(f"`domain` must be [low, high] with low < high, or one such pair per input, not {given!r}.")
     try:
         domain = np.broadcast_to(np.array(given, float), (data.x.shape[1], 2))
     except (TypeError, ValueError):
-        domain = np.zeros((1, 2))
+        raise refusal from None
     if not (np.isfinite(domain).all() and (domain[:, 0] < domain[:, 1]).all()):
-        raise InputError(f"`domain` must be [low, high] with low < high, or one such pair per input, not {given!r}.")
+        raise refusal
     return domain
+
+
+def _resampled(shape: Shape, fits: Fits, data: Observations, method: Method, seed: int) -> Fits:
+    """The same fit with the method's resamples. Whether it converged is the first fit's to say."""
+    fitter = bind(shape.model, shape.domain, data, data.x[:1], method.rule(1.0))
+    batch = Batch(data.y[None], lambda _: np.random.default_rng(seed), start=fits.theta[0], detail=True)
+    return replace(method.wrap(fitter, data.root_weights)(batch), status=fits.status)

@@ -86,6 +86,11 @@ class Observations:
         return bool(np.ptp(self.scale) > 0)
 
     @property
+    def sum_of_squares(self) -> float:
+        """Σ w y², beside which a residual sum of squares may be mere round-off."""
+        return float(np.sum((self.y * self.scale) ** 2))
+
+    @property
     def own_order(self) -> Integers:
         """The indices (n,) that put the rows back in the order of the data."""
         return np.arange(len(self.y)) if self.position is None else np.argsort(self.position)

@@ -31,16 +31,24 @@ def measure(quantity: Quantity, fits: Fits, drop_null_space: bool) -> tuple[Arra
     assert fits.detail
     variance = variance_of(fits, quantity.gradients(fits.theta), drop_null_space)
     if fits.detail.resampled is not None:
-        for row, thetas in zip(variance, fits.detail.resampled, strict=True):
-            thetas = thetas[np.isfinite(thetas).all(axis=1)]
-            with np.errstate(all="ignore"):
-                spread = quantity.values(thetas).var(axis=0, ddof=1) if len(thetas) > 1 else np.nan
-            row[:] = np.where(np.isfinite(row), spread, row)
+        spread = np.array([_variance_over(quantity, thetas, variance.shape[1]) for thetas in fits.detail.resampled])
+        variance = np.where(np.isfinite(variance), spread, variance)
     return quantity.values(fits.theta), variance
+
+
+def _variance_over(quantity: Quantity, thetas: Array, k: int) -> Array:
+    """The variance (k,) over those of one fit's resamples (R, p) that are finite."""
+    thetas = thetas[np.isfinite(thetas).all(axis=1)]
+    if len(thetas) < 2:
+        return np.full(k, np.nan)
+    with np.errstate(all="ignore"):
+        return quantity.values(thetas).var(axis=0, ddof=1)
 
 
 @dataclass(frozen=True)
 class Parameters:
+    """The parameters that users see."""
+
     shape: Shape
 
     def values(self, thetas: Array) -> Array:
@@ -52,6 +60,8 @@ class Parameters:
 
 @dataclass(frozen=True)
 class Points:
+    """The curve at m points."""
+
     shape: Shape
     x: Array  # (m, d)
 
@@ -111,26 +121,36 @@ class Computed:
         return np.array([[self._value(theta)] for theta in thetas])
 
     def gradients(self, thetas: Array) -> Array:
-        steps = list(enumerate(self.steps))
-        return np.array([[[five_point(self._value, theta, j, step)[0]] for j, step in steps] for theta in thetas])
+        return np.array([self._gradient(theta) for theta in thetas])[..., None]
+
+    def _gradient(self, theta: Array) -> list[Array]:
+        return [five_point(self._value, theta, j, step)[0] for j, step in enumerate(self.steps)]
 
 
 def derived(given: Any, shape: Shape, fits: Fits) -> dict[str, Quantity]:
     """Named quantities, from an expression, a function, a list of them or a mapping of names to them."""
-    if not isinstance(given, Mapping):
-        listed = [] if given is None else given if isinstance(given, list | tuple) else [given]
-        given = {str(getattr(each, "__name__", each)): each for each in listed}
-        if len(given) < len(listed):
-            raise InputError("Two functions of the parameters have the same name; give a dict of names and functions.")
-    if given and not shape.names:
+    named = _by_name(given)
+    if named and not shape.names:
         raise InputError("This model reports no parameters to take a function of; use `predict`.")
-    return {str(name): _quantity(str(name), each, shape, fits) for name, each in given.items()}
+    return {name: _quantity(name, each, shape, fits) for name, each in named.items()}
+
+
+def _by_name(given: Any) -> dict[str, Any]:
+    if given is None:
+        return {}
+    if isinstance(given, Mapping):
+        return {str(name): each for name, each in given.items()}
+    listed = given if isinstance(given, list | tuple) else [given]
+    named = {str(getattr(each, "__name__", each)): each for each in listed}
+    if len(named) < len(listed):
+        raise InputError("Two functions of the parameters have the same name; give a dict of names and functions.")
+    return named
 
 
 def _quantity(name: str, given: Any, shape: Shape, fits: Fits) -> Quantity:
     if not callable(given):
         root = parse(given)
-        for used in names(root) or [str(given)]:
+        for used in names(root) or [str(given)]:  # a constant is refused too
             if used not in shape.names:
                 raise unknown("parameter", used, shape.names)
         return Expression(shape, root)
@@ -144,6 +164,7 @@ def _quantity(name: str, given: Any, shape: Shape, fits: Fits) -> Quantity:
 
 
 def _taken(function: Callable[..., Any], known: tuple[str, ...]) -> tuple[str, ...] | None:
+    """The parameters that a function names; None if its one argument is no parameter, and so takes them all."""
     arguments = list(inspect.signature(function).parameters.values())
     if any(each.kind == each.VAR_KEYWORD for each in arguments):
         return known
@@ -159,7 +180,11 @@ def _steps(fits: Fits) -> Array:
     A parameter that is barely determined moves by at most 1% of itself, or by what it could with the rest held.
     """
     assert fits.detail
-    size, se = np.abs(fits.theta[0]), np.sqrt(variance_of(fits, np.eye(fits.theta.shape[1]))[0])
-    alone = np.sqrt(fits.rss[0] / fits.detail.residuals.shape[1]) / fits.detail.column_scale[0]
-    steps = np.maximum(np.minimum(se / 50, np.maximum(size / 100, alone / 50)), 1e-6 * np.minimum(size, 1e6 * se))
-    return np.where(np.isfinite(se) & (steps > 1e-11 * size), steps, 1e-3 * np.where(size > 0, size, 1.0))
+    size = np.abs(fits.theta[0])
+    se = np.sqrt(variance_of(fits, np.eye(len(size)))[0])
+    se_alone = np.sqrt(fits.rss[0] / fits.detail.residuals.shape[1]) / fits.detail.column_scale[0]
+    longest = np.maximum(size / 100, se_alone / 50)
+    shortest = np.minimum(1e-6 * size, se)  # or round-off would swamp the difference
+    steps = np.maximum(np.minimum(se / 50, longest), shortest)
+    without_se = 1e-3 * np.where(size > 0, size, 1.0)
+    return np.where(np.isfinite(se) & (steps > 1e-11 * size), steps, without_se)

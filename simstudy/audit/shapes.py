@@ -42,6 +42,11 @@ class Shape:
     def is_penalised(self) -> bool:
         return isinstance(self.model, Spline) or bool(getattr(self.model, "penalty", 0))
 
+    @property
+    def limits(self) -> tuple[Array, Array]:
+        """The lower and upper bounds (p,) of a model that takes a start."""
+        return self.model.limits() if isinstance(self.model, Function) else self.model.limits(len(self.domain))
+
     def evaluate(self, theta: Array, x: Array) -> tuple[Array, Array]:
         """Values (m,) and gradients (p, m) at x (m, d)."""
         if isinstance(self.model, Function):
@@ -54,13 +59,14 @@ class Shape:
     def on_bounds(self, theta: Array) -> list[str]:
         if not (self.takes_start and self.model.bounds):
             return []
-        lower, upper = self.model.limits() if isinstance(self.model, Function) else self.model.limits(len(self.domain))
+        lower, upper = self.limits
         return [name for name, held in zip(self.names, (theta <= lower) | (theta >= upper), strict=True) if held]
 
     def starting_at(self, theta: Array) -> "Shape":
         if not self.takes_start:
             return self
-        return replace(self, model=replace(self.model, start=dict(zip(self.names, theta.tolist(), strict=True))))
+        start = dict(zip(self.names, theta.tolist(), strict=True))
+        return replace(self, model=replace(self.model, start=start))
 
     def for_refits(self, theta: Array) -> Any:
         """The model as a simulation fits it: from θ, to a study's tolerance, and choosing its size again."""
@@ -71,31 +77,44 @@ class Shape:
 
 @lru_cache(maxsize=256)
 def _is_linear(expression: str, parameters: tuple[str, ...]) -> bool:
+    """Whether every parameter has a slope, and no slope depends on a parameter."""
     slopes = gradient(parse(expression), parameters)
     return ZERO not in slopes and not set(names(*slopes)) & set(parameters)
 
 
 def bind(model: Any, domain: Array, data: Observations, points: Array, rule: VarianceRule) -> Fitter:
+    """What fits the model to batches of responses at the data's x and weights, and predicts at `points` (m, d)."""
     return selection.bind(model, Setting(data.target(domain), len(data.y), data.x, points, rule, data.root_weights))
 
 
 def shape_of(model: Any, domain: Array, n: int) -> Shape:
+    """The shape of a model that is to be fitted to n rows."""
     inputs = len(domain)
     p = model.parameter_count(inputs)
-    if isinstance(model, Formula | Function):
-        labels = model.parameters(inputs) if isinstance(model, Formula) else model.names
-    elif isinstance(model, Spline):  # hundreds of coefficients, none of which means anything alone
+    if isinstance(model, Spline):  # hundreds of coefficients, none of which means anything alone
         return Shape(model, domain, (), np.empty((0, p)))
-    else:
-        labels = tuple(f"b{j}" for j in range(p))
-        labels = tuple(map(str, model.terms)) if isinstance(model, Basis) and len(set(model.terms)) == p else labels
+    labels = _parameter_names(model, inputs, p)
     if isinstance(model, Polynomial) and not (model.penalty or model.select) and model.size <= n:
+        # Legendre functions span the same curves as the powers, without their loss of digits.
         return Shape(Legendre(size=p), domain, labels, _powers_from_legendre(model.degrees(inputs), domain))
     return Shape(model, domain, labels, np.eye(p))
 
 
+def _parameter_names(model: Any, inputs: int, p: int) -> tuple[str, ...]:
+    if isinstance(model, Formula):
+        return model.parameters(inputs)
+    if isinstance(model, Function):
+        return model.names
+    if isinstance(model, Basis) and len(set(model.terms)) == p:
+        return tuple(map(str, model.terms))
+    return tuple(f"b{j}" for j in range(p))
+
+
 def _powers_from_legendre(degrees: Array, domain: Array) -> Array:
-    """The matrix (p, p) whose column j holds the coefficients of the powers in the j-th Legendre function."""
+    """The matrix (p, p) whose column j holds the coefficients of the powers in the j-th Legendre function.
+
+    `degrees` (p, d) gives each term's degree in each input. A term is a product over the inputs, so the matrix is too.
+    """
     matrix = np.ones((len(degrees), len(degrees)))
     for limits, degree in zip(domain, degrees.T, strict=True):
         single = np.zeros((degree.max() + 1, degree.max() + 1))

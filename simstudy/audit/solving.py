@@ -8,12 +8,13 @@ from simstudy.audit.observations import Observations
 from simstudy.audit.shapes import Shape, bind, shape_of
 from simstudy.engine.limits import check_memory
 from simstudy.errors import InputError
+from simstudy.models.bases import Basis
 from simstudy.models.model import Batch
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.fits import CAPPED, CONVERGED, NOT_FINITE, Fits, VarianceRule
 from simstudy.numerics.smoother import smoother
 
-_PILOT_ROWS = 10_000
+_PILOT_ROWS = 10_000  # with far more rows than this, most of the steps are taken on a sample
 _POOR = 0.8  # of the sum of squares about the mean: a fit that leaves more may be in the wrong valley
 
 
@@ -21,7 +22,7 @@ _POOR = 0.8  # of the sum of squares about the mean: a fit that leaves more may 
 class Solution:
     shape: Shape
     fits: Fits  # one fit, with its detail
-    note: str | None = None
+    notes: tuple[str, ...] = ()
 
 
 def solve(shape: Shape, data: Observations, rule: VarianceRule, *, may_stop_early: bool) -> Solution:
@@ -31,11 +32,10 @@ def solve(shape: Shape, data: Observations, rule: VarianceRule, *, may_stop_earl
     if not shape.takes_start:
         solution = _built_in(shape, data, rule)
     elif shape.is_linear_formula:
-        note = "No start was given, and a model that is linear in its parameters needs no search for one."
-        fits = _fit(shape if shape.model.start else shape.starting_at(_inside_bounds(shape)), data, rule)
-        solution = Solution(shape, fits, None if shape.model.start else note)
+        solution = _linear_formula(shape, data, rule)
     elif shape.model.start is None:
-        solution = Solution(shape, _searched(shape, data, rule), "No start was given, so one was found by a search.")
+        note = "No start was given, so one was found by a search."
+        solution = Solution(shape, _searched(shape, data, rule), (note,))
     else:
         solution = _from_start(shape, data, rule, may_stop_early)
     if solution.fits.status[0] == NOT_FINITE:
@@ -47,18 +47,25 @@ def solve(shape: Shape, data: Observations, rule: VarianceRule, *, may_stop_earl
 
 
 def _fit(shape: Shape, data: Observations, rule: VarianceRule) -> Fits:
+    """One fit, from the model's own start unless a better one is cheap to find."""
     start = None
-    if shape.takes_start and len(data.y) > 5 * _PILOT_ROWS:  # most of the steps can be taken on a sample
-        rows = np.random.default_rng(0).integers(len(data.y), size=_PILOT_ROWS)
-        pilot = _fit(shape, data.take(rows), rule)
-        start = pilot.theta[0] if pilot.status[0] == CONVERGED and pilot.q[0] == len(shape.names) else None
+    if shape.takes_start and len(data.y) > 5 * _PILOT_ROWS:
+        start = _pilot_solution(shape, data, rule)
     elif shape.is_linear_formula:
         start = _linear_solution(shape, data)
-    return bind(shape.model, shape.domain, data, data.x[:1], rule)(Batch(data.y[None], start=start, detail=True))
+    fitter = bind(shape.model, shape.domain, data, data.x[:1], rule)
+    return fitter(Batch(data.y[None], start=start, detail=True))
 
 
-def _inside_bounds(shape: Shape) -> Array:
-    return np.clip(0.0, *shape.model.limits(len(shape.domain)))
+def _is_determined(shape: Shape, fits: Fits) -> bool:
+    """Whether the fit converged at full rank."""
+    return bool(fits.status[0] == CONVERGED and fits.q[0] == len(shape.names))
+
+
+def _pilot_solution(shape: Shape, data: Observations, rule: VarianceRule) -> Array | None:
+    rows = np.random.default_rng(0).integers(len(data.y), size=_PILOT_ROWS)
+    pilot = _fit(shape, data.take(rows), rule)
+    return pilot.theta[0] if _is_determined(shape, pilot) else None
 
 
 def _linear_solution(shape: Shape, data: Observations) -> Array | None:
@@ -68,19 +75,32 @@ def _linear_solution(shape: Shape, data: Observations) -> Array | None:
     if not (np.isfinite(lengths).all() and np.isfinite(offset).all()):
         return None
     lengths[lengths == 0] = 1.0
-    basis, no_floor = basis / lengths, np.zeros(len(basis))
+    basis = basis / lengths
+    no_floor = np.zeros(len(basis))
     linear = smoother(basis, basis[:, :1], VarianceRule(), least_scale=no_floor, root_weights=data.root_weights)
     return linear.fit((data.y - offset)[None]).theta[0] / lengths[:, 0]
 
 
+def _linear_formula(shape: Shape, data: Observations, rule: VarianceRule) -> Solution:
+    if shape.model.start:
+        return Solution(shape, _fit(shape, data, rule))
+    nearest_to_zero = np.clip(0.0, *shape.limits)
+    note = "No start was given, and a model that is linear in its parameters needs no search for one."
+    return Solution(shape, _fit(shape.starting_at(nearest_to_zero), data, rule), (note,))
+
+
 def _built_in(shape: Shape, data: Observations, rule: VarianceRule) -> Solution:
+    """A model that selects its size is fitted again at that size, which gives it parameters to report."""
+    # Built-in models map the domain to a standard interval; the user's own terms need none.
+    if not isinstance(shape.model, Basis) and not np.ptp(shape.domain, axis=1).all():
+        raise InputError("A built-in model needs predictors that vary; drop the one that is constant.")
     fits = _fit(shape, data, rule)
     if fits.selected_size is None:
         return Solution(shape, fits)
     size = int(fits.selected_size[0])
     chosen = shape_of(replace(shape.model, size=size, select=None), shape.domain, len(data.y))
     note = f"{shape.model.select.upper()} chose the size {size}; the intervals ignore that, but an audit does not."
-    return Solution(replace(chosen, chooser=shape.model), _fit(chosen, data, rule), note)
+    return Solution(replace(chosen, chooser=shape.model), _fit(chosen, data, rule), (note,))
 
 
 def _searched(shape: Shape, data: Observations, rule: VarianceRule) -> Fits:
@@ -89,20 +109,38 @@ def _searched(shape: Shape, data: Observations, rule: VarianceRule) -> Fits:
 
 
 def _from_start(shape: Shape, data: Observations, rule: VarianceRule, may_stop_early: bool) -> Solution:
+    """The fit from the user's start, unless that is in doubt and a search does better."""
     own = _fit(shape, data, rule)
-    status, weights = own.status[0], data.target(shape.domain).weights
-    spread = (data.y - np.average(data.y, weights=weights)) ** 2 @ weights
-    is_sound = status == CONVERGED and own.q[0] == len(shape.names) and own.rss[0] <= _POOR * spread
-    if is_sound or (status == CAPPED and may_stop_early):
+    if own.status[0] == CAPPED and may_stop_early:
+        return Solution(shape, own)
+    if _is_determined(shape, own) and own.rss[0] <= _POOR * _squares_about_mean(data):
         return Solution(shape, own)
     found = _searched(shape, data, rule)
-    round_off = 1e-24 * (data.y**2 @ weights)
-    is_better = found.rss[0] < 0.999 * own.rss[0] - round_off
-    is_as_good = found.status[0] == CONVERGED != status and found.rss[0] <= (1 + 1e-9) * own.rss[0] + round_off
-    if not (is_better or is_as_good or (status == NOT_FINITE != found.status[0])):
+    if not _improves(found, own, data):
         return Solution(shape, own)
-    fault = {NOT_FINITE: "the model is not finite", CONVERGED: "the fit was worse"}.get(status, "it did not converge")
-    return Solution(shape, found, f"From the start given {fault}, so another was found by a search.")
+    faults = {NOT_FINITE: "the model is not finite", CONVERGED: "the fit was worse"}
+    fault = faults.get(own.status[0], "it did not converge")
+    return Solution(shape, found, (f"From the start given {fault}, so another was found by a search.",))
+
+
+def _squares_about_mean(data: Observations) -> float:
+    """Σ w (y - ȳ)², with ȳ the weighted mean."""
+    if data.root_weights is None:
+        deviations = data.y - data.y.mean()
+    else:
+        deviations = (data.y - np.average(data.y, weights=data.root_weights**2)) * data.root_weights
+    return float(deviations @ deviations)
+
+
+def _improves(found: Fits, own: Fits, data: Observations) -> bool:
+    """Whether the search's fit is clearly closer, or as close and converged, or the only one that is finite."""
+    round_off = 1e-24 * data.sum_of_squares
+    if found.rss[0] < 0.999 * own.rss[0] - round_off:
+        return True
+    is_as_close = found.rss[0] <= (1 + 1e-9) * own.rss[0] + round_off
+    if is_as_close and found.status[0] == CONVERGED and own.status[0] != CONVERGED:
+        return True
+    return bool(own.status[0] == NOT_FINITE and found.status[0] != NOT_FINITE)
 
 
 def _first_bad_row(solution: Solution, data: Observations) -> str:

@@ -17,7 +17,8 @@ from simstudy.models.formula import Formula
 from simstudy.regression.parts import BUILT_IN, build_part
 
 _EXAMPLE = "`rate ~ Vm*conc/(K+conc)`"
-_QUOTED = r"""`[^`]+`|'[^']*'|"[^"]*\""""
+_QUOTED = r"""`[^`]+`|'[^']*'|"[^"]*\""""  # a name in backticks, or text
+_WORD = r"`[^`]+`|[^\W\d][\w.]*"
 # A fit of real data is made once, so it can afford every digit.
 _THOROUGH = {"max_iter": 5000, "tol": 1e-22}
 # Scaled damping makes a network's fit the same in any units.
@@ -33,7 +34,8 @@ class Request:
     y: str | None
     start: Mapping[str, float] | None
     bounds: Mapping[str, Sequence[float | None]] | None
-    options: Mapping[str, Any]  # `size`, `max_iter`
+    size: float | None
+    max_iter: int | None
 
     def __post_init__(self) -> None:
         if not isinstance(self.start, Mapping | None):
@@ -43,22 +45,31 @@ class Request:
 
     @property
     def inputs(self) -> list[str]:
-        return [] if self.x is None else list(self.x) if isinstance(self.x, list | tuple) else [self.x]  # type: ignore[list-item]
+        if self.x is None:
+            return []
+        if isinstance(self.x, str) or not isinstance(self.x, Sequence):
+            return [self.x]
+        return list(self.x)
 
     @property
-    def words(self) -> set[str]:
+    def possible_columns(self) -> set[str]:
         """Everything that might be a column's name."""
-        texts = [self.y or "y", *self.inputs]
-        if isinstance(self.model, str):
-            texts = [self.model, self.model.partition("~")[0]] if "~" in self.model else [*texts, "x"]
-        elif inspect.isfunction(self.model):
-            texts += inspect.signature(self.model).parameters
-        found = (word.strip("`") for text in texts for word in re.findall(r"`[^`]+`|[^\W\d][\w.]*", text))
-        return {*texts, *found} - set(self.start or ())
+        if isinstance(self.model, str) and "~" in self.model:
+            texts = [self.model, self.model.partition("~")[0]]
+        else:
+            texts = [self.y or "y", *self.inputs]
+            if isinstance(self.model, str):
+                texts.append("x")
+            elif inspect.isfunction(self.model):
+                texts += inspect.signature(self.model).parameters
+        words = {word.strip("`") for text in texts for word in re.findall(_WORD, text)}
+        return {*texts, *words} - set(self.start or ())
 
 
 @dataclass(frozen=True)
 class Specification:
+    """A request, once the data have settled which names are columns."""
+
     title: str
     response: str
     predictors: Predictors
@@ -76,54 +87,68 @@ def specify(request: Request, table: Table) -> Specification:
 
 
 def _settings(request: Request) -> dict[str, Any]:
-    if "size" in request.options:
+    """What a formula and a function both take."""
+    if request.size is not None:
         raise InputError("`model_size` belongs to built-in models such as `spline`; drop it.")
-    return {**_THOROUGH, **request.options, "bounds": request.bounds}
+    settings = {**_THOROUGH, "start": request.start, "bounds": request.bounds}
+    if request.max_iter is not None:
+        settings["max_iter"] = request.max_iter
+    return settings
 
 
 def _formula(text: str, request: Request, table: Table) -> Specification:
-    tildes = [match.start() for match in re.finditer(f"{_QUOTED}|~", text) if match[0] == "~"]
-    if len(tildes) != 1 or not text[: tildes[0]].strip() or not text[tildes[0] + 1 :].strip():
-        models = ", ".join(name for name in BUILT_IN["model"] if name != "formula")
-        raise InputError(f"Write the model as response ~ expression, such as {_EXAMPLE}, or name one of {models}.")
+    response, expression = _sides(text)
     if request.x is not None or request.y is not None:
         raise InputError("A formula names its own columns; drop `x` and `y`.")
-    response, expression = text[: tildes[0]].strip(), text[tildes[0] + 1 :].strip()
     left, root = names(table.parse(response)), table.parse(expression)
     if not left:
         raise InputError(f"The left of ~ must use a column, as in {_EXAMPLE}.")
     for name in left:
-        table.column(name)
-    inputs, notes = _inputs(names(root), left, request.start, table)
-    if len(inputs) == len(names(root)):
-        raise InputError(f"Every name on the right of ~ is a column; write the parameters in, as in {_EXAMPLE}.")
+        table.position(name)  # a misspelt response is the first thing to tell
+    inputs, notes = _formula_inputs(names(root), left, request.start, table)
     predictors = predictors_of(table, inputs, table.label_columns(root))
-
-    def coded(match: re.Match[str]) -> str:
-        return match[0] if match[0][0] == "`" else f" {predictors.levels.index(match[0][1:-1])} "
-
-    expression = re.sub(_QUOTED, coded, expression)
-    model = Formula(expr=expression, inputs=predictors.names, start=request.start, **_settings(request))
+    model = Formula(expr=_with_codes(expression, predictors.levels), inputs=predictors.names, **_settings(request))
     return Specification(text.strip(), response, predictors, model, tuple(notes))
 
 
-def _inputs(
-    used: list[str], left: list[str], start: Mapping[str, float] | None, table: Table
+def _sides(formula: str) -> tuple[str, str]:
+    """What stands to the left and right of the one ~ that is outside quotes."""
+    tildes = [match.start() for match in re.finditer(f"{_QUOTED}|~", formula) if match[0] == "~"]
+    if len(tildes) == 1:
+        left, right = formula[: tildes[0]].strip(), formula[tildes[0] + 1 :].strip()
+        if left and right:
+            return left, right
+    models = ", ".join(name for name in BUILT_IN["model"] if name != "formula")
+    raise InputError(f"Write the model as response ~ expression, such as {_EXAMPLE}, or name one of {models}.")
+
+
+def _with_codes(expression: str, levels: tuple[str, ...]) -> str:
+    """The expression with each label replaced by its position among the levels."""
+
+    def code(match: re.Match[str]) -> str:
+        quoted = match[0]
+        return quoted if quoted.startswith("`") else f" {levels.index(quoted[1:-1])} "
+
+    return re.sub(_QUOTED, code, expression)
+
+
+def _formula_inputs(
+    right: list[str], left: list[str], start: Mapping[str, float] | None, table: Table
 ) -> tuple[list[str], list[str]]:
-    """Which of a formula's names are columns, and notes on those that could be taken another way."""
+    """Which names on the right of ~ are columns, and notes on those that could be taken another way."""
     columns = [name.strip() for name in table.names if name.strip()]
-    spare = [name for name in columns if name not in (*used, *left)]
-    all_loose = not set(columns) & {*used, *left}
+    spare = [name for name in columns if name not in right and name not in left]
+    spells_exactly = len(spare) < len(columns)
     inputs, notes = [], []
-    for name in used:
-        similar = [each for each in spare if loosely(each) == loosely(name)]
+    for name in right:
         if start is not None and name in start:
             if name in columns:
                 notes.append(f"`{name}` has a start, so it is a parameter and not the column of that name.")
         elif name in columns:
             inputs.append(name)
-        elif similar and not any(loosely(each) == loosely(name) for each in left):
-            if start is None and len(name) == 1 and name not in "xt" and not all_loose:
+        elif (similar := _similar(name, spare)) and not _similar(name, left):
+            # A lone k beside a column K is as likely a parameter, from someone who spells other columns exactly.
+            if start is None and spells_exactly and len(name) == 1 and name not in ("x", "t"):
                 raise InputError(
                     f"`{name}` could be a parameter or the column `{similar[0]}`; give a start for every "
                     "parameter, or spell the column as the data do."
@@ -131,11 +156,17 @@ def _inputs(
             inputs.append(name)
         elif start is not None:
             raise _neither(name, columns, start)
-        elif len(name) > 2 and (close := difflib.get_close_matches(name, spare, 1, 0.7)):
+        elif len(name) > 2 and (close := difflib.get_close_matches(name, spare, n=1, cutoff=0.7)):
             notes.append(f"`{name}` is not a column, so it is a parameter; did you mean `{close[0]}`?")
-    if not inputs and len(used) > 1:
+    if not inputs and len(right) > 1:
         raise InputError(f"No name on the right of ~ is a column; the data have {', '.join(columns[:30])}.")
+    if len(inputs) == len(right):
+        raise InputError(f"Every name on the right of ~ is a column; write the parameters in, as in {_EXAMPLE}.")
     return inputs, notes
+
+
+def _similar(name: str, others: list[str]) -> list[str]:
+    return [each for each in others if loosely(each) == loosely(name)]
 
 
 def _neither(name: str, columns: list[str], start: Mapping[str, float]) -> InputError:
@@ -147,24 +178,32 @@ def _function(function: Callable[..., Any], request: Request, table: Table) -> S
     """The function takes its inputs first. An argument with a default is fitted only if it has a start."""
     start, arguments = request.start, inspect.signature(function).parameters.values()
     named = [each for each in arguments if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-    inputs = request.inputs or [each.name for each in named[:1]]
-    for each in () if request.inputs else named[1:]:
-        if each.name not in table.names or each.name in (start or ()):
-            break
-        inputs.append(each.name)
-    rest = named[len(inputs) :]
-    needed = [each.name for each in rest if each.default is each.empty]
+    inputs = request.inputs or _function_inputs([each.name for each in named], start, table)
+    offered = [each.name for each in named[len(inputs) :]]
+    needed = [each.name for each in named[len(inputs) :] if each.default is each.empty]
     if not (inputs and (needed or start)):
         raise InputError("The function must name its inputs and then its parameters, as in f(x, a, b).")
-    for name in needed:
-        if start is not None and name not in start:
-            raise InputError(f"The function's `{name}` has no start; give it one, or list it in `x` as an input.")
-    for name in start or ():
-        if name not in [each.name for each in rest] and not any(each.kind == each.VAR_KEYWORD for each in arguments):
-            raise unknown("parameter", name, [each.name for each in rest])
-    model = Function(function=function, names=tuple(start or needed), start=start, **_settings(request))
-    model.limits()
+    if start is not None:
+        takes_any = any(each.kind == each.VAR_KEYWORD for each in arguments)
+        for name in needed:
+            if name not in start:
+                raise InputError(f"The function's `{name}` has no start; give it one, or list it in `x` as an input.")
+        for name in start:
+            if name not in offered and not takes_any:
+                raise unknown("parameter", name, offered)
+    model = Function(function=function, names=tuple(start or needed), **_settings(request))
+    model.limits()  # checks the start and the bounds
     return _described(getattr(function, "__name__", "function"), model, inputs, request, table)
+
+
+def _function_inputs(arguments: list[str], start: Mapping[str, float] | None, table: Table) -> list[str]:
+    """The first argument, and those straight after it that are columns and have no start."""
+    inputs = arguments[:1]
+    for name in arguments[1:]:
+        if name not in table.names or name in (start or ()):
+            break
+        inputs.append(name)
+    return inputs
 
 
 def _built_in(request: Request, table: Table) -> Specification:
@@ -175,14 +214,17 @@ def _built_in(request: Request, table: Table) -> Specification:
     if request.start or request.bounds:
         raise InputError("`start` and `bounds` belong to formulas and functions; drop them.")
     if name == "mlp":
-        choice = {"name": name, **_NETWORK, **(choice if isinstance(choice, Mapping) else {})}
-    part = build_part("model", choice, request.options)
+        own = choice if isinstance(choice, Mapping) else {"name": name}
+        choice = {**_NETWORK, **own}
+    options = {"size": request.size, "max_iter": request.max_iter}
+    part = build_part("model", choice, {key: value for key, value in options.items() if value is not None})
     if isinstance(part.value, Estimator):
         raise InputError("An estimator has no error bars to check; compare it with others in a regression study.")
     return _described(part.settings["model"], part.value, request.inputs or ["x"], request, table)
 
 
 def _described(name: str, model: Any, inputs: list[str], request: Request, table: Table) -> Specification:
+    """A model that does not name its own columns, under a title that does."""
     response = request.y or "y"
     for key, given, column in (("y", request.y, response), ("x", request.x, inputs[0])):
         if given is None and not table.matches(column):

@@ -11,6 +11,8 @@ from scipy.optimize import curve_fit
 from scipy.signal import lfilter
 
 import simstudy as ss
+from simstudy.audit.checks import check_residuals
+from simstudy.audit.residuals import Residuals
 
 X = np.linspace(0, 5, 40)
 LINE, START = "y ~ a + b*x", {"a": 1, "b": 1}
@@ -119,8 +121,6 @@ def test_sigmas_that_are_too_small_are_caught(sound_noise):
 
 @pytest.mark.parametrize("x", [X, X[::4], np.repeat(X[::5], 3)], ids=["many", "few", "repeated"])
 def test_checks_seldom_fail_a_sound_model(x):
-    from simstudy.audit.checks import Residuals, check_residuals
-
     fit, rng = ss.fit(LINE, {"x": x, "y": x + np.arange(len(x)) / 1e3}, START), np.random.default_rng(0)
     data, span = fit.data.sorted(), np.linalg.qr(np.vander(x, 2)).Q.T
     errors = rng.standard_normal((600, len(x)))

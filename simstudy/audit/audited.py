@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from simstudy.analysis.decision import INCONCLUSIVE
+from simstudy.analysis.estimates import UNDEFINED
 from simstudy.audit import wording
 from simstudy.audit.checks import Check
 from simstudy.audit.fitted import Fit, interval
-from simstudy.audit.judging import Standard, calibrated_quantile, coverage_of, target_measures, with_mcse
+from simstudy.audit.judging import Standard, calibrated_quantile, coverage_of, target_measures
 from simstudy.engine.cells import Columns
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.fits import CONVERGED, NOT_FINITE
@@ -21,11 +22,26 @@ from simstudy.numerics.fits import CONVERGED, NOT_FINITE
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_COLUMNS = (
-    *("target", "kind", "estimate", "se", "lower", "upper", "coverage", "coverage_mcse", "width", "width_mcse"),
-    *("var_ratio", "var_ratio_mcse", "n_failed", "verdict", "calibrated_lower", "calibrated_upper", "reason"),
+_SUMMARY_COLUMNS = (
+    "target",
+    "kind",
+    "estimate",
+    "se",
+    "lower",
+    "upper",
+    "coverage",
+    "coverage_mcse",
+    "width",
+    "width_mcse",
+    "var_ratio",
+    "var_ratio_mcse",
+    "n_failed",
+    "verdict",
+    "calibrated_lower",
+    "calibrated_upper",
+    "reason",
 )
-_KINDS = ("parameter", "point", "derived")
+_KINDS = ("parameter", "point", "derived")  # in the summary's order
 
 
 @dataclass(frozen=True)
@@ -36,8 +52,12 @@ class Targets:
     kinds: list[str]
     estimate: Array
     se: Array
-    at: Array  # (m, d)
     curve: Array  # (g, d)
+
+    @property
+    def along_curve(self) -> tuple[Array, Array]:
+        """The estimates and standard errors (g,)."""
+        return self.estimate[len(self.labels) :], self.se[len(self.labels) :]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -74,13 +94,17 @@ class Audit:
     def failed_checks(self) -> list[Check]:
         return [check for check in self.residual_checks if check.failed]
 
-    @cached_property
-    def _standard(self) -> Standard:
-        doubts = [f"the residuals show {check.name}" for check in self.failed_checks if check.name != "stated sigma"]
-        doubts += [check.finding for check in self.failed_checks]
-        doubts += ["the fit sits on a bound"] * bool(self.fit.on_bounds)
-        doubts += ["the fit did not converge"] * (not self.fit.converged)
-        return Standard(self.level, self.within, doubts[0] if doubts else None)
+    @property
+    def _doubt(self) -> str | None:
+        """The first reason why the simulation may not be like the data."""
+        if self.failed_checks:
+            check = self.failed_checks[0]
+            return check.finding if check.name == "stated sigma" else f"the residuals show {check.name}"
+        if self.fit.on_bounds:
+            return "the fit sits on a bound"
+        if not self.fit.converged:
+            return "the fit did not converge"
+        return None
 
     def summary(self) -> pd.DataFrame:
         """One row per parameter, then per point, then per derived quantity.
@@ -92,24 +116,42 @@ class Audit:
 
     @cached_property
     def _summary(self) -> pd.DataFrame:
-        kinds = self.targets.kinds
-        rows = [self._row(j) for j in sorted(range(len(kinds)), key=lambda j: _KINDS.index(kinds[j]))]
-        return pd.DataFrame({name: [row.get(name, np.nan) for row in rows] for name in _COLUMNS})
+        targets, standard = self.targets, Standard(self.level, self.within, self._doubt)
+        se = targets.se.copy()
+        se[[j for j in range(len(targets.labels)) if self._is_on_bound(j)]] = np.nan
+        limits = interval(targets.estimate, se, self.fit.quantile(self.level))
+        rows = [
+            {"target": label, "kind": kind}
+            | {name: column[j] for name, column in limits.items()}
+            | self._measures(j, standard)
+            for j, (label, kind) in enumerate(zip(targets.labels, targets.kinds, strict=True))
+        ]
+        rows.sort(key=lambda row: _KINDS.index(row["kind"]))
+        return pd.DataFrame({name: np.array([row.get(name, np.nan) for row in rows]) for name in _SUMMARY_COLUMNS})
 
-    def _row(self, j: int) -> dict[str, Any]:
-        label, kind, estimate = self.targets.labels[j], self.targets.kinds[j], self.targets.estimate[j]
-        is_held = kind == "parameter" and label in self.fit.on_bounds
-        se = np.float64(np.nan if is_held else self.targets.se[j])
-        row: dict[str, Any] = {"target": label, "kind": kind}
-        row |= {name: float(each) for name, each in interval(estimate, se, self.fit.quantile(self.level)).items()}
-        if not 0 < se < np.inf:
-            reasons = {0: "the model fixes its value", np.inf: "the data do not determine it"}
-            reason = "it sits on a bound" if is_held else reasons.get(float(se), "it has no standard error")
-            return row | {"verdict": INCONCLUSIVE, "reason": reason}
+    def _is_on_bound(self, j: int) -> bool:
+        return self.targets.kinds[j] == "parameter" and self.targets.labels[j] in self.fit.on_bounds
+
+    def _measures(self, j: int, standard: Standard) -> dict[str, Any]:
+        """What the refits say of target j."""
+        if reason := self._why_no_interval(j):
+            return {"verdict": INCONCLUSIVE, "reason": reason}
         refits = self.replicates
-        row |= target_measures(refits[f"error {j}"], refits[f"se {j}"], refits["quantile"], self._standard)
-        half_width = row["multiplier"] * se
-        return row | {"calibrated_lower": estimate - half_width, "calibrated_upper": estimate + half_width}
+        measures = target_measures(refits[f"error {j}"], refits[f"se {j}"], refits["quantile"], standard)
+        estimate, half_width = self.targets.estimate[j], measures["multiplier"] * self.targets.se[j]
+        return measures | {"calibrated_lower": estimate - half_width, "calibrated_upper": estimate + half_width}
+
+    def _why_no_interval(self, j: int) -> str | None:
+        se = self.targets.se[j]
+        if self._is_on_bound(j):
+            return "it sits on a bound"
+        if se == 0:
+            return "the model fixes its value"
+        if se == np.inf:
+            return "the data do not determine it"
+        if np.isnan(se):
+            return "it has no standard error"
+        return None
 
     def checks(self) -> pd.DataFrame:
         """The tests of the residuals. One that fails forbids the verdict `supported`."""
@@ -119,13 +161,15 @@ class Audit:
     @cached_property
     def _along(self) -> dict[int, Array]:
         """|error|/se at each point of the curve that has an interval."""
-        se = self.targets.se[len(self.targets.labels) :]
+        _, se = self.targets.along_curve
         return {j: self.replicates[f"t {j}"] for j in range(len(se)) if 0 < se[j] < np.inf}
 
     @cached_property
     def _farthest(self) -> Array:
         """Each refit's largest |error|/se along the curve."""
-        return reduce(np.maximum, list(self._along.values()) or [np.full(self.reps, np.nan)])
+        if not self._along:
+            return np.full(self.reps, np.nan)
+        return reduce(np.maximum, self._along.values())
 
     def curve(self) -> pd.DataFrame:
         """How often each band held the whole curve. `multiplier` is its half-width in standard errors.
@@ -133,35 +177,33 @@ class Audit:
         The calibrated band holds it as often as the level says by construction, so it has no coverage here.
         """
         pointwise, simultaneous = self.fit.quantile(self.level), self.fit.band_quantile(self.level)
-        bands: list[tuple[str, float, Any]] = [
-            ("pointwise", pointwise, self.replicates["quantile"]),
-            ("simultaneous", simultaneous, simultaneous),
-        ]
-        rows = [
-            {"band": name, "multiplier": multiplier, **with_mcse("coverage", coverage_of(self._farthest, limit))}
-            for name, multiplier, limit in bands
-        ]
-        calibrated = {"band": "calibrated", "multiplier": calibrated_quantile(self._farthest, self.level)}
-        return pd.DataFrame([*rows, calibrated])
+        t = self._farthest
+        coverages = [coverage_of(t, self.replicates["quantile"]), coverage_of(t, simultaneous), UNDEFINED]
+        return pd.DataFrame(
+            {
+                "band": ["pointwise", "simultaneous", "calibrated"],
+                "multiplier": np.array([pointwise, simultaneous, calibrated_quantile(t, self.level)]),
+                "coverage": np.array([each.value for each in coverages]),
+                "coverage_mcse": np.array([each.mcse for each in coverages]),
+            }
+        )
 
     def pointwise(self) -> pd.DataFrame:
         """Along the curve: the interval, its coverage, and the calibrated interval."""
-        estimate, se = (each[len(self.targets.labels) :] for each in (self.targets.estimate, self.targets.se))
-        rows = {
-            j: with_mcse("coverage", coverage_of(t, self.replicates["quantile"]))
-            | {"multiplier": calibrated_quantile(t, self.level)}
-            for j, t in self._along.items()
+        estimate, se = self.targets.along_curve
+        coverage, mcse, multiplier = np.full((3, len(se)), np.nan)
+        for j, t in self._along.items():
+            covered = coverage_of(t, self.replicates["quantile"])
+            coverage[j], mcse[j], multiplier[j] = covered.value, covered.mcse, calibrated_quantile(t, self.level)
+        calibrated = interval(estimate, se, np.where(se == 0, 0, multiplier))
+        measures = interval(estimate, se, self.fit.quantile(self.level)) | {
+            "coverage": coverage,
+            "coverage_mcse": mcse,
+            "calibrated_lower": calibrated["lower"],
+            "calibrated_upper": calibrated["upper"],
         }
-        measured = pd.DataFrame(list(rows.values()), list(rows), ["coverage", "coverage_mcse", "multiplier"], float)
-        measured = measured.reindex(range(len(se)))
-        calibrated = interval(estimate, se, np.where(se == 0, 0, measured.pop("multiplier")))
-        parts = [
-            self.fit.data.predictors.frame(self.targets.curve),
-            pd.DataFrame(interval(estimate, se, self.fit.quantile(self.level))),
-            measured,
-            pd.DataFrame({f"calibrated_{side}": calibrated[side] for side in ("lower", "upper")}),
-        ]
-        return pd.concat(parts, axis=1)
+        # Side by side, because an input may share its name with a measure.
+        return pd.concat([self.fit.data.predictors.frame(self.targets.curve), pd.DataFrame(measures)], axis=1)
 
     @property
     def advice(self) -> list[str]:

@@ -7,25 +7,21 @@ import numpy as np
 
 from simstudy.api.running import execute, prepare
 from simstudy.audit.audited import Audit, Targets
-from simstudy.audit.checks import Residuals, check_residuals
+from simstudy.audit.checks import check_residuals
 from simstudy.audit.fitted import Fit
 from simstudy.audit.function import Function
 from simstudy.audit.noises import noise_like
-from simstudy.audit.observations import Observations
+from simstudy.audit.points import curve_points, table_points
 from simstudy.audit.quantities import Computed, Parameters, Points, Quantity, derived
 from simstudy.audit.refits import Refits
-from simstudy.audit.shapes import bind
+from simstudy.audit.residuals import residuals_of
 from simstudy.engine.backends import Resources
-from simstudy.engine.cells import Cell, Needs
+from simstudy.engine.cells import Cell, Columns, Needs
 from simstudy.engine.limits import check_memory
 from simstudy.engine.streams import batch_size
 from simstudy.engine.study import Study
 from simstudy.errors import InputError, number, whole
-from simstudy.models.linear import OnDesign
 from simstudy.models.selection import candidates
-from simstudy.numerics.arrays import Array
-
-_CURVE_POINTS, _DEFAULT_POINTS = 30, 5
 
 
 @dataclass(frozen=True)
@@ -49,17 +45,15 @@ class Plan:
 
 
 def audit(fit: Fit, plan: Plan, n_jobs: int, progress: bool) -> Audit:
-    reps, margin, resources = whole("reps", plan.reps, least=2), plan.margin, Resources(n_jobs)
-    _check_auditable(fit)
-    data, shape, known_scale = fit.data.sorted(), fit.shape, fit.rule.scale == "known"
-    residuals = _residuals(fit, data)
+    reps, seed = whole("reps", plan.reps, least=2), whole("seed", plan.seed, least=0)
+    margin, resources = plan.margin, Resources(n_jobs)
+    _check_auditable(fit, plan)
+    residuals = residuals_of(fit)
+    data, shape, known_scale = residuals.data, fit.shape, fit.rule.scale == "known"
     noise = noise_like(plan.noise, residuals, fit.sigma, known_scale)
-    usual = _spread(data.x, _DEFAULT_POINTS if data.predictors.columns else 0)
-    at = usual if plan.at is None else _given_points(fit, plan.at)
-    curve = _curve_points(fit, data, at)
+    at = table_points(fit, data, plan.at)
+    curve = curve_points(fit, data, at)
 
-    if shape.chooser and plan.derive:
-        raise InputError("With `select` the parameters change from refit to refit; fix the size to audit `derive`.")
     parameters = () if shape.chooser else shape.names
     functions = derived(plan.derive, shape, fit.fits)
     quantities: list[Quantity] = [Parameters(shape)] if parameters else []
@@ -69,8 +63,7 @@ def audit(fit: Fit, plan: Plan, n_jobs: int, progress: bool) -> Audit:
     check_memory(f"An audit of {reps:,} refits", 24 * reps * (2 * len(estimate) + 3))
 
     model = shape.for_refits(fit.theta)
-    code = {name: each.function for name, each in functions.items() if isinstance(each, Computed)}
-    code |= {"the model": model.function} if isinstance(model, Function) else {}
+    code = _users_code(model, functions)
     recipe = Refits(
         model=model,
         domain=shape.domain,
@@ -87,75 +80,42 @@ def audit(fit: Fit, plan: Plan, n_jobs: int, progress: bool) -> Audit:
         needs=_needs(fit, model, len(points.x), is_python=bool(code)),
         code=code,
     )
-    study = Study.from_cells("audit", [Cell({}, {"audit": fit.title}, recipe)])
-    invocation = prepare(study, reps, whole("seed", plan.seed, least=0), None, resources)
-    (replicates,) = execute(invocation, progress).store.read("replicates", invocation.plan.jobs).values()
+    replicates = _run(recipe, fit.title, reps, seed, resources, progress)
 
     labels = [*parameters, *functions, *data.predictors.describe(at)]
     kinds = ["parameter"] * len(parameters) + ["derived"] * len(functions) + ["point"] * len(at)
-    targets = Targets(labels, kinds, estimate, se, at, curve)
+    targets = Targets(labels, kinds, estimate, se, curve)
     checks = check_residuals(residuals, known_scale)
-    return Audit(fit, targets, replicates, tuple(checks), noise.words, plan.level, margin, plan.seed)
+    return Audit(fit, targets, replicates, tuple(checks), noise.words, plan.level, margin, seed)
 
 
-def _check_auditable(fit: Fit) -> None:
+def _check_auditable(fit: Fit, plan: Plan) -> None:
     if not fit.has_intervals:
         raise InputError("The fit did not converge, so it has no intervals to audit; try another start or model.")
-    if fit.rule.scale != "known" and not (
-        fit.df > 1e-6 and fit.rss > 1e-26 * np.sum((fit.data.y * fit.data.scale) ** 2)
-    ):
+    leaves_noise = fit.df > 1e-6 and fit.rss > 1e-26 * fit.data.sum_of_squares
+    if not leaves_noise and fit.rule.scale != "known":
         raise InputError(
             "The model fits exactly, which leaves no noise to simulate; give `sigma` and `absolute_sigma`."
         )
+    if fit.shape.chooser and plan.derive:
+        raise InputError("With `select` the parameters change from refit to refit; fix the size to audit `derive`.")
 
 
-def _residuals(fit: Fit, data: Observations) -> Residuals:
-    """A penalised fit takes only a share of some directions; those it takes a tenth of count as fitted."""
-    fitted, gradients = fit.shape.evaluate(fit.theta, data.x)
-    assert fit.fits.detail
-    fitter = bind(fit.shape.model, fit.shape.domain, data, data.x[:1], fit.rule) if fit.shape.is_penalised else None
-    if isinstance(fitter, OnDesign):
-        _, shares, directions = np.linalg.svd(fitter.smoother.hat_basis, full_matrices=False)
-        span = directions[shares**2 > 0.1]
-    else:
-        scaled = gradients * data.scale / fit.fits.detail.column_scale[0][:, None]
-        span = np.linalg.svd(scaled, full_matrices=False)[2][: round(fit.rank)]
-    values = (data.y - fitted) * data.scale
-    return Residuals(data, np.array(fitted), values - span @ values @ span, span)
+def _users_code(model: Any, functions: dict[str, Quantity]) -> dict[str, Any]:
+    """The Python functions that the refits call, by role."""
+    code = {name: each.function for name, each in functions.items() if isinstance(each, Computed)}
+    if isinstance(model, Function):
+        code["the model"] = model.function
+    return code
 
 
-def _given_points(fit: Fit, at: Any) -> Array:
-    predictors = fit.data.predictors
-    x = predictors.read(predictors.new_table(at, "at"))
-    if not len(x) or np.isnan(x).any():
-        raise InputError("`at` must give at least one point, with no missing value.")
-    if not (finite := _is_finite(fit, x)).all():
-        raise InputError(f"The model is not finite at {predictors.describe(x[~finite])[0]}; leave that point out.")
-    return x
-
-
-def _is_finite(fit: Fit, x: Array) -> np.ndarray:
-    values, gradients = fit.shape.evaluate(fit.theta, x)
-    return np.isfinite(values) & np.isfinite(gradients).all(axis=0)
-
-
-def _spread(x: Array, count: int) -> Array:
-    """At most `count` distinct rows of the sorted x, evenly by rank."""
-    distinct = x[np.r_[True, np.diff(x, axis=0).any(axis=1)]]
-    return distinct[np.linspace(0, len(distinct) - 1, min(count, len(distinct))).round().astype(int)]
-
-
-def _curve_points(fit: Fit, data: Observations, at: Array) -> Array:
-    """For one input, points from end to end of the data and `at`: half evenly spaced, half where the data are.
-
-    For several inputs or for labels, some of the data's own rows.
-    """
-    x = _spread(data.x, _CURVE_POINTS)
-    if x.shape[1] == 1 and not data.predictors.labelled:
-        ends, half = np.r_[x[:, 0], at[:, 0]], _CURVE_POINTS // 2
-        like_data = np.interp(np.linspace(0, len(x) - 1, half + 2)[1:-1], np.arange(len(x)), x[:, 0])
-        x = np.unique(np.r_[np.linspace(ends.min(), ends.max(), half), like_data])[:, None]
-    return x[_is_finite(fit, x)]
+def _run(recipe: Refits, title: str, reps: int, seed: int, resources: Resources, progress: bool) -> Columns:
+    """The replicates of a study of one cell, kept in memory."""
+    study = Study.from_cells("audit", [Cell({}, {"audit": title}, recipe)])
+    invocation = prepare(study, reps, seed, None, resources)
+    store = execute(invocation, progress).store
+    (replicates,) = store.read("replicates", invocation.plan.jobs).values()
+    return replicates
 
 
 def _needs(fit: Fit, model: Any, points: int, is_python: bool) -> Needs:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.analysis.decision import INCONCLUSIVE, SUPPORTED, Test, decide
-from simstudy.analysis.estimates import UNDEFINED, Estimate, mean, ratio, with_failures
+from simstudy.analysis.decision import CONTRADICTED, INCONCLUSIVE, SUPPORTED, Test, decide
+from simstudy.analysis.estimates import UNDEFINED, Estimate, mean
 from simstudy.numerics.arrays import Array
 
 
@@ -19,13 +19,14 @@ class Standard:
     margin: float
     doubt: str | None
 
-    def judge(self, coverage: Estimate, reps: int) -> dict[str, str]:
+    def judge(self, coverage: Estimate, reps: int) -> tuple[str, str]:
+        """The verdict and its reason."""
         decision = decide([Test(coverage, self.level - self.margin, self.level + self.margin, reps)])
+        if decision.verdict == SUPPORTED and self.doubt:
+            return INCONCLUSIVE, f"it covers in simulation, but {self.doubt}"
         if decision.verdict == SUPPORTED:
-            if self.doubt:
-                return {"verdict": INCONCLUSIVE, "reason": f"it covers in simulation, but {self.doubt}"}
-            return {"verdict": SUPPORTED, "reason": f"coverage is within {self.margin:g} of {self.level:g}"}
-        if decision.verdict != INCONCLUSIVE:
+            reason = f"coverage is within {self.margin:g} of {self.level:g}"
+        elif decision.verdict == CONTRADICTED:
             reason = "too narrow" if coverage.value < self.level else "wider than it needs to be"
         elif decision.obstacle != "replicates":
             reason = "too many refits gave no interval"
@@ -33,41 +34,70 @@ class Standard:
             reason = f"about {decision.reps_needed:,.0f} refits would decide"
         else:
             reason = "coverage is at the edge of the margin"
-        return {"verdict": decision.verdict, "reason": reason}
+        return decision.verdict, reason
 
 
 def coverage_of(t: Array, quantile: Array | float) -> Estimate:
-    """How often |error|/se = t (reps,) is within the quantile, among the refits that gave an interval."""
-    usable = ~np.isnan(t + quantile)
-    covered = mean((t <= quantile)[usable].astype(float), proportion=True, ddof=0)
-    return with_failures(covered, len(t) - int(np.count_nonzero(usable))).condensed()
+    """How often |error|/se = t (reps,) is within the quantile, among the refits that gave an interval.
+
+    For a proportion p of n, the sums over influence values have closed forms, so counting is enough.
+    """
+    held = int(np.count_nonzero(t <= quantile))
+    n = held + int(np.count_nonzero(t > quantile))  # NaN is neither
+    if n == 0:
+        return UNDEFINED
+    p = held / n
+    if n == 1:
+        return Estimate(p, loose=math.nan)
+    mcse = math.sqrt(p * (1 - p) / n)
+    skew = (1 - 2 * p) / n if mcse else 0.0
+    return Estimate(p, loose=mcse, resolution=1 / n, slack=(len(t) - n) / n, skew=skew)
 
 
 def calibrated_quantile(t: Array, level: float) -> float:
     """The symmetric bootstrap-t multiplier: the ⌈level (B + 1)⌉-th smallest of B values; NaN if B is too few."""
-    t = t[~np.isnan(t)]
-    rank = math.ceil(level * (len(t) + 1) - 1e-9) - 1
-    return float(np.partition(t, rank)[rank]) if 0 <= rank < len(t) else math.nan
+    count = len(t) - np.count_nonzero(np.isnan(t))
+    rank = math.ceil(level * (count + 1) - 1e-9)
+    if not 1 <= rank <= count:
+        return math.nan
+    return float(np.partition(t, rank - 1)[rank - 1])  # NaN sorts last
 
 
-def with_mcse(name: str, estimate: Estimate) -> dict[str, float]:
+def _with_mcse(name: str, estimate: Estimate) -> dict[str, float]:
     return {name: estimate.value, f"{name}_mcse": estimate.mcse}
 
 
 def target_measures(errors: Array, ses: Array, quantiles: Array, standard: Standard) -> dict[str, Any]:
     """A target's Monte Carlo columns, with the calibrated `multiplier` on its standard error."""
-    usable = np.isfinite(errors + ses + quantiles)
+    reps = len(errors)
     with np.errstate(all="ignore"):
-        t = np.where(usable, np.abs(errors) / ses, np.nan)
-        coverage, count = coverage_of(t, quantiles), int(np.count_nonzero(usable))
-        if count < len(t):
-            errors, ses, quantiles = errors[usable], ses[usable], quantiles[usable]
-        spread = mean((errors - errors.mean()) ** 2 * (count / (count - 1))) if count > 1 else UNDEFINED
+        t = np.abs(errors) / ses
+        widths = 2 * quantiles * ses
+        usable = np.isfinite(errors + widths)
+        if not usable.all():
+            t[~usable] = np.nan
+            errors, ses, widths = errors[usable], ses[usable], widths[usable]
+        coverage = coverage_of(t, quantiles)
+        verdict, reason = standard.judge(coverage, reps)
         return {
-            **with_mcse("coverage", coverage),
-            **with_mcse("width", mean(2 * quantiles * ses)),
-            **with_mcse("var_ratio", ratio(mean(ses**2), spread)),
-            "n_failed": len(t) - count,
-            **standard.judge(coverage, len(t)),
+            **_with_mcse("coverage", coverage),
+            **_with_mcse("width", mean(widths)),
+            **_with_mcse("var_ratio", _variance_ratio(errors, ses)),
+            "n_failed": reps - len(errors),
+            "verdict": verdict,
+            "reason": reason,
             "multiplier": calibrated_quantile(t, standard.level),
         }
+
+
+def _variance_ratio(errors: Array, ses: Array) -> Estimate:
+    """R = Σ se² / Σ d², where d² = (error - mean error)² n/(n - 1). A refit's influence follows se² - R d²."""
+    n = len(errors)
+    if n < 2:
+        return UNDEFINED
+    claimed, real = ses**2, (errors - errors.sum() / n) ** 2 * (n / (n - 1))
+    total = float(real.sum())
+    if not 0 < total < math.inf:
+        return UNDEFINED
+    value = float(claimed.sum()) / total
+    return Estimate(value, (claimed - value * real) * (math.sqrt(n / (n - 1)) / total))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.audit.checks import Residuals, lag_one, sequences
+from simstudy.audit.residuals import Residuals, lag_one
 from simstudy.errors import InputError, one_of
 from simstudy.numerics.arrays import Array, Integers
 from simstudy.regression.methods import random_signs
@@ -44,6 +44,7 @@ class _Serial:
 
 
 def noise_like(choice: Any, residuals: Residuals, sigma: float, known_scale: bool) -> Noise:
+    """`choice` is a name, or a mapping of "name" and options."""
     options = dict(choice) if isinstance(choice, Mapping) else {"name": choice}
     name, rho = options.pop("name", None), options.pop("rho", None)
     one_of("noise", name, ["normal", "residuals", "wild", "ar1"])
@@ -69,20 +70,23 @@ def _autoregressive(rho: float | None, residuals: Residuals, sigma: float | None
     from scipy.optimize import brentq
 
     n = len(residuals.values)
-    orders = sequences(residuals.data) or [np.arange(n)]
+    orders = residuals.sequences() or [np.arange(n)]
     order = max(orders, key=lambda each: abs(lag_one(residuals.values[each])))
     observed, place = lag_one(residuals.values[order]), np.argsort(order)
 
     def left_by_a_fit(rho: float) -> Array:
-        size = int(np.clip(200_000 // n, 4, 2000)), n
-        return residuals.project(_Serial(AR1(rho), place)(np.random.default_rng(0), size))
+        """From the same draws for every rho, which makes `excess` smooth."""
+        count = int(np.clip(200_000 // n, 4, 2000))
+        noise = _Serial(AR1(rho), place)(np.random.default_rng(0), (count, n))
+        return residuals.project(noise)
 
     def excess(rho: float) -> float:
         return float(np.mean(lag_one(left_by_a_fit(rho)[:, order])) - observed)
 
     if rho is None:
         end = _LARGEST_RHO if excess(0.0) < 0 else -_LARGEST_RHO
-        rho = brentq(excess, 0.0, end, xtol=1e-4) if excess(end) * end > 0 else end
+        is_bracketed = excess(end) * end > 0
+        rho = brentq(excess, 0.0, end, xtol=1e-4) if is_bracketed else end
     if sigma is None:
         sigma = float(np.sqrt(np.mean(residuals.values**2) / np.mean(left_by_a_fit(rho) ** 2)))
     return Noise(f"AR(1) noise with rho = {rho:.2f}", _Serial(AR1(rho), place), sigma)

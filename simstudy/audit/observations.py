@@ -95,6 +95,12 @@ class Observations:
         """The indices (n,) that put the rows back in the order of the data."""
         return np.arange(len(self.y)) if self.position is None else np.argsort(self.position)
 
+    @property
+    def starts_group(self) -> np.ndarray:
+        """Which rows differ in x from the one before: once they are sorted, the first at each distinct x."""
+        differs = (self.x[1:] != self.x[:-1]).any(axis=1)
+        return np.append(True, differs)
+
     def take(self, rows: Integers | slice) -> "Observations":
         weights = None if self.root_weights is None else self.root_weights[rows]
         return replace(self, x=self.x[rows], y=self.y[rows], root_weights=weights, rows=self.rows[rows])

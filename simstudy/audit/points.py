@@ -1,0 +1,53 @@
+"""Where an audit looks: the points in its table, and those that trace the whole curve."""
+
+from typing import Any
+
+import numpy as np
+
+from simstudy.audit.fitted import Fit
+from simstudy.audit.observations import Observations
+from simstudy.errors import InputError
+from simstudy.numerics.arrays import Array
+
+_DEFAULT_POINTS = 5
+_CURVE_POINTS = 30
+
+
+def table_points(fit: Fit, data: Observations, at: Any) -> Array:
+    """The user's points (m, d), or a few across the sorted data. A model of no column has none."""
+    predictors = data.predictors
+    if at is None:
+        return _spread(data, _DEFAULT_POINTS if predictors.columns else 0)
+    x = predictors.read(predictors.new_table(at, "at"))
+    if not len(x) or np.isnan(x).any():
+        raise InputError("`at` must give at least one point, with no missing value.")
+    if not (finite := _is_finite(fit, x)).all():
+        raise InputError(f"The model is not finite at {predictors.describe(x[~finite])[0]}; leave that point out.")
+    return x
+
+
+def curve_points(fit: Fit, data: Observations, at: Array) -> Array:
+    """For one input, points from end to end of the sorted data and `at`: half evenly spaced, half where the data are.
+
+    For several inputs or for labels, some of the data's own rows.
+    """
+    x = _spread(data, _CURVE_POINTS)
+    if data.predictors.form_an_axis:
+        half, reach = _CURVE_POINTS // 2, np.append(x, at)
+        even = np.linspace(reach.min(), reach.max(), half)
+        inner_ranks = np.linspace(0, len(x) - 1, half + 2)[1:-1]
+        like_data = np.interp(inner_ranks, np.arange(len(x)), x[:, 0])
+        x = np.union1d(even, like_data)[:, None]
+    return x[_is_finite(fit, x)]
+
+
+def _spread(data: Observations, count: int) -> Array:
+    """At most `count` distinct rows of x, evenly by rank."""
+    distinct = data.x[data.starts_group]
+    ranks = np.linspace(0, len(distinct) - 1, min(count, len(distinct)))
+    return distinct[ranks.round().astype(int)]
+
+
+def _is_finite(fit: Fit, x: Array) -> np.ndarray:
+    values, gradients = fit.shape.evaluate(fit.theta, x)
+    return np.isfinite(values) & np.isfinite(gradients).all(axis=0)

@@ -64,6 +64,21 @@ def test_the_whole_line_covers_as_theory_says(audit):
     assert agrees(audit.pointwise(), "coverage", 0.95)
 
 
+def test_monte_carlo_errors_against_the_jackknife(sound_noise):
+    audit = line(sound_noise).audit(1000)
+    errors, ses, quantiles = (audit.replicates[name] for name in ("error 0", "se 0", "quantile"))
+    measures = {
+        "coverage": lambda rows: np.mean(np.abs(errors[rows]) <= quantiles[rows] * ses[rows]),
+        "width": lambda rows: np.mean(2 * quantiles[rows] * ses[rows]),
+        "var_ratio": lambda rows: np.mean(ses[rows] ** 2) / np.var(errors[rows], ddof=1),
+    }
+    row = audit.summary().iloc[0]
+    for name, measure in measures.items():
+        left_out = [measure(others) for others in ~np.eye(1000, dtype=bool)]
+        assert row[name] == pytest.approx(measure(slice(None)), rel=1e-12)
+        assert row[f"{name}_mcse"] == pytest.approx(np.sqrt(999 * np.var(left_out)), rel=0.02)  # they differ by O(1/n)
+
+
 def test_a_poor_interval_is_caught_as_a_scipy_loop_catches_it():
     def curve(x, top, half):
         return top * x / (half + x)
@@ -210,8 +225,8 @@ def test_the_command(cli, tmp_path):
     assert_allclose([row["calibrated_upper"] for row in record["audit"]["summary"]], expected["calibrated_upper"])
     assert not (tmp_path / "outputs").exists()
     assert (tmp_path / cli(*arguments).stdout.split("Report: ")[1].strip()).is_file()
-    for extra in (["--noise", "pink"], ["--rho", "0.5"], ["--reps", "0"], ["--out", "data.csv"], ["--derive", "z"]):
-        refused = cli(*arguments, *extra)
+    for extra in ("--noise pink", "--rho 0.5", "--reps 0", "--out data.csv", "--derive z", "--simultaneous"):
+        refused = cli(*arguments, *extra.split())
         assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
 
 

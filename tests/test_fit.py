@@ -227,6 +227,7 @@ def test_the_command_prints_what_python_gives(cli, file, fit):
 def test_the_command_takes_a_built_in_model(cli, file):
     record = json.loads(cli("fit", file, "basis", "--option", "terms=[1,max(x,2)]", "--json").stdout)
     assert_allclose(record["params"]["max(x,2)"]["estimate"], np.polyfit(np.maximum(X, 2), DATA["y"], 1)[0])
+    assert "--option belongs to built-in models" in cli("fit", file, DECAY, "--option", "knots=3").stderr
 
 
 def test_the_commands_exit_status(cli, file):

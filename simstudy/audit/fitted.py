@@ -251,4 +251,5 @@ def interval(estimate: Any, se: Any, quantile: Array | float) -> dict[str, Array
 def _interval_table(labels: Iterable[str], estimate: Array, se: Array, quantile: float) -> pd.DataFrame:
     """From one block and a ready header, since pandas takes longer over a dict of columns than a small fit does."""
     columns = interval(estimate, se, quantile)
-    return pd.DataFrame(np.array(list(columns.values())).T, list(labels), _HEADER.view())
+    block = np.array(list(columns.values())).T
+    return pd.DataFrame(block, pd.Index(list(labels), _HEADER.dtype), _HEADER.view())

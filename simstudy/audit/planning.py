@@ -29,7 +29,8 @@ def study_of_fit(
 ) -> Study:
     if not fit.has_intervals:
         raise InputError("The fit did not converge, so it cannot serve as a truth; try another start or model.")
-    x, has_labels = fit.data.sorted().x, bool(fit.data.predictors.labelled)
+    has_labels = bool(fit.data.predictors.labelled)
+    x = fit.data.sorted().x
     usual = {
         "truth": {"_target_": FittedCurve(fit.shape, fit.theta), "name": fit.title},
         "model": fit.shape.for_refits(fit.theta),
@@ -43,13 +44,17 @@ def study_of_fit(
             row["sigma"] = _sigma(fit)
         design = row.setdefault("design", "observed")
         if isinstance(design, str) and design == "observed":
-            n = whole("n", row.get("n", fit.n), most=10**7)
-            row["design"] = x[((np.arange(n) + 0.5) * len(x) / n).astype(int)]
+            row["design"] = _spread_like(x, whole("n", row.get("n", fit.n), most=10**7))
         elif isinstance(design, str):
             if has_labels:
                 raise InputError(f"`design={design}` cannot spread labels; use `observed`, or fit one group at a time.")
             row.setdefault("n", fit.n)
     return study_of(rows, swept_names(grid, cases), claims)
+
+
+def _spread_like(x: Array, n: int) -> Array:
+    """n of the sorted rows of x, at evenly spaced quantiles; some repeat if there are fewer than n."""
+    return x[((np.arange(n) + 0.5) * len(x) / n).astype(int)]
 
 
 def _sigma(fit: Fit) -> float:

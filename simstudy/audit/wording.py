@@ -26,37 +26,42 @@ _REMEDIES = {
 _LIMITS = ("estimate", "lower", "upper", "pred_lower", "pred_upper", "calibrated_lower", "calibrated_upper")
 
 
-def listed(names: list[str], most: int = 6) -> str:
-    shown = names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} more"]
-    separator = "; " if any(", " in name for name in shown) else ", "
-    return " and ".join(filter(None, [separator.join(shown[:-1]), shown[-1]]))
+def _listed(names: list[str], most: int = 6) -> str:
+    """As in "a, b and c", or "a, b and 7 more"."""
+    if len(names) == 1:
+        return names[0]
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
+    separator = "; " if any(", " in name for name in names) else ", "
+    return f"{separator.join(names[:-1])} and {names[-1]}"
 
 
 def percent(share: float) -> str:
     return f"{round(100 * share, 6):g}%"
 
 
-def wrapped(paragraphs: list[str]) -> str:
+def _wrapped(paragraphs: list[str]) -> str:
     width = min(shutil.get_terminal_size((120, 24)).columns, 120)
     return "\n".join(textwrap.fill(each, width, break_on_hyphens=False) for each in paragraphs)
 
 
-def cells(table: pd.DataFrame) -> pd.DataFrame:
+def _cells(table: pd.DataFrame) -> pd.DataFrame:
     """A table of intervals as text, with enough digits to tell an estimate from its limits."""
     text = table.copy()
-    for name in (each for each in _LIMITS if each in table):
+    for name in table.columns.intersection(_LIMITS):
         text[name] = [_to_precision(value, se) for value, se in zip(table[name], table["se"], strict=True)]
     text["estimate"] = text["estimate"].mask(np.isinf(table["se"]), "not determined")
     return formatted(text)
 
 
 def _to_precision(value: float, se: float) -> str:
+    """Six digits, or as many as reach the third digit of the standard error."""
     needed = math.log10(abs(value) / se) + 3 if 0 < se < abs(value) < math.inf else 0
     return plain(float(value), int(min(15, max(6, needed))))
 
 
 def table_text(table: pd.DataFrame) -> str:
-    return cells(table).to_string(index=False)
+    return _cells(table).to_string(index=False)
 
 
 def fit_facts(fit: "Fit") -> str:
@@ -67,47 +72,61 @@ def fit_facts(fit: "Fit") -> str:
         scale = f"the weights are relative, with a residual sd of {plain(fit.sigma, 6) or 'unknown size'} at weight 1"
     else:
         scale = f"residual sd {plain(fit.sigma, 6) or 'unknown'}"
+    rows = "1 row" if fit.n == 1 else f"{fit.n:,} rows"
+    freedom = "1 degree" if fit.df == 1 else f"{plain(fit.df)} degrees"
     return (
-        f"{fit.n:,} row{'s' * (fit.n > 1)}, rank {plain(fit.rank)}, {plain(fit.df)} degrees of freedom; "
-        f"RSS {fit.rss:.6g}; {scale}. {percent(fit.level)} intervals by {_METHODS.get(method, method)}."
+        f"{rows}, rank {plain(fit.rank)}, {freedom} of freedom; RSS {fit.rss:.6g}; {scale}. "
+        f"{percent(fit.level)} intervals by {_METHODS.get(method, method)}."
     )
 
 
 def fit_warnings(fit: "Fit") -> list[str]:
     warnings = []
     if not fit.converged:
-        result = "these estimates are not a least-squares fit and have no intervals"
-        result = "its intervals are for the fit as it stands" if fit.has_intervals else result
+        if fit.has_intervals:
+            result = "its intervals are for the fit as it stands"
+        else:
+            result = "these estimates are not a least-squares fit and have no intervals"
         warnings.append(f"The fit did not converge: it {STATUS_MESSAGES[fit.fits.status[0]]}, so {result}.")
     if fit.on_bounds:
         warnings.append(
-            f"The fit sits on a bound of {listed(fit.on_bounds)}, where no standard error is valid; "
+            f"The fit sits on a bound of {_listed(fit.on_bounds)}, where no standard error is valid; "
             "the other intervals ignore the bound."
         )
     lacks_rank = fit.rank < len(fit.shape.names) and not fit.shape.is_penalised
     if lacks_rank and fit.has_intervals:
         open_names = [name for name, se in fit.params["se"].items() if se == np.inf]
-        consequence = f": the data do not determine {listed(open_names)}" if open_names else ""
+        consequence = f": the data do not determine {_listed(open_names)}" if open_names else ""
         warnings.append(f"The model has {len(fit.shape.names)} parameters but rank {fit.rank}{consequence}.")
     if fit.shape.takes_start and (lacks_rank or not fit.converged):
-        for name, column in zip(fit.data.predictors.names, fit.data.x.T, strict=True):
-            if 0 < 1e3 * np.ptp(column) < abs(column[0]):
-                warnings.append(
-                    f"`{name}` varies little for its size, which can lose the fit to round-off; "
-                    f"write ({name} - {plain(float(column.min()), 12)}) in its place."
-                )
+        warnings += _offset_warnings(fit)
     if math.isnan(fit.sigma):
         warnings.append("No degrees of freedom are left to measure the noise, so there are no intervals.")
     return warnings
 
 
+def _offset_warnings(fit: "Fit") -> list[str]:
+    """For each input that lies over a thousand times its range from zero, as Unix time does."""
+    return [
+        f"`{name}` varies little for its size, which can lose the fit to round-off; "
+        f"write ({name} - {plain(float(column.min()), 12)}) in its place."
+        for name, column in zip(fit.data.predictors.names, fit.data.x.T, strict=True)
+        if 0 < 1e3 * np.ptp(column) < abs(column[0])
+    ]
+
+
 def fit_text(fit: "Fit", with_warnings: bool = True) -> str:
-    table = [table_text(fit.params.reset_index(names="parameter"))] if fit.shape.names else []
-    remarks = [*fit.notes, *(f"Warning: {each}" for each in fit.warnings if with_warnings)]
-    return "\n\n".join([fit.title, *table, wrapped([fit_facts(fit), *remarks])])
+    parts = [fit.title]
+    if fit.shape.names:
+        parts.append(table_text(fit.params.reset_index(names="parameter")))
+    remarks = [fit_facts(fit), *fit.notes]
+    if with_warnings:
+        remarks += [f"Warning: {each}" for each in fit.warnings]
+    return "\n\n".join([*parts, _wrapped(remarks)])
 
 
 def advice(audit: "Audit") -> list[str]:
+    """The checks first, then the verdicts, the whole curve, and refits that went wrong."""
     said = [
         f"The check for {check.name} failed: {check.finding} (p = {check.p_value:.1g}). {_REMEDIES[check.name]}"
         for check in audit.failed_checks
@@ -115,7 +134,7 @@ def advice(audit: "Audit") -> list[str]:
     if said:
         said.append("The simulation takes the model as true, so it cannot support any interval here.")
     if untested := [check.name for check in audit.residual_checks if math.isnan(check.p_value)]:
-        said.append(f"The data are too few to check for {listed(untested)}; the audit assumes there is none.")
+        said.append(f"The data are too few to check for {_listed(untested)}; the audit assumes there is none.")
     said += _verdicts(audit)
     pointwise, simultaneous, _ = audit.curve()["coverage"]
     if not math.isnan(pointwise):
@@ -129,21 +148,28 @@ def advice(audit: "Audit") -> list[str]:
 
 
 def _verdicts(audit: "Audit") -> list[str]:
-    said, summary = [], audit.summary()
+    """A sentence for each group of targets that share a verdict and a reason, the trusted first."""
+    summary = audit.summary()
     summary["reason"] = summary["reason"].str.replace(r"^about .* decide$", "more refits would decide", regex=True)
-    order = summary["verdict"].map([SUPPORTED, CONTRADICTED, INCONCLUSIVE].index)
-    summary = summary.iloc[np.argsort(order, kind="stable")]
-    for (verdict, reason), rows in summary.groupby(["verdict", "reason"], sort=False):
-        names, low, high = listed(list(rows["target"])), rows["coverage"].min(), rows["coverage"].max()
-        held = f"{low:.1%}" if f"{low:.1%}" == f"{high:.1%}" else f"{low:.1%} to {high:.1%}"
-        if verdict == SUPPORTED:
-            said.append(f"Trust the {percent(audit.level)} interval for {names}: it held the truth {held} of the time.")
-        elif verdict == CONTRADICTED:
-            remedy = "" if audit.failed_checks else " Use the calibrated interval."
-            said.append(f"The interval for {names} is {reason}: it held the truth {held} of the time.{remedy}")
-        else:
-            said.append(f"No verdict on {names}{'' if math.isnan(low) else f' (coverage {held})'}: {reason}.")
-    return said
+    return [
+        _verdict(audit, verdict, reason, rows)
+        for verdict in (SUPPORTED, CONTRADICTED, INCONCLUSIVE)
+        for reason, rows in summary[summary["verdict"] == verdict].groupby("reason", sort=False)
+    ]
+
+
+def _verdict(audit: "Audit", verdict: str, reason: str, rows: pd.DataFrame) -> str:
+    names, coverage = _listed(list(rows["target"])), rows["coverage"]
+    if coverage.isna().all():
+        return f"No verdict on {names}: {reason}."
+    low, high = f"{coverage.min():.1%}", f"{coverage.max():.1%}"
+    held = low if low == high else f"{low} to {high}"
+    if verdict == SUPPORTED:
+        return f"Trust the {percent(audit.level)} interval for {names}: it held the truth {held} of the time."
+    if verdict == CONTRADICTED:
+        remedy = "" if audit.failed_checks else " Use the calibrated interval."
+        return f"The interval for {names} is {reason}: it held the truth {held} of the time.{remedy}"
+    return f"No verdict on {names} (coverage {held}): {reason}."
 
 
 def audit_facts(audit: "Audit") -> str:
@@ -156,12 +182,13 @@ def audit_facts(audit: "Audit") -> str:
 def audit_cells(audit: "Audit") -> pd.DataFrame:
     """The columns of the summary that fit across a page."""
     table = audit.summary()
-    hidden = ["kind", "se", "width", "reason", *["n_failed"] * (not table["n_failed"].any())]
-    text = cells(table).drop(columns=hidden, errors="ignore")
+    hidden = ["kind", "se", "width", "reason"]
+    if not table["n_failed"].any():
+        hidden.append("n_failed")
+    text = _cells(table).drop(columns=hidden, errors="ignore")
     return text.rename(columns={"calibrated_lower": "cal. lower", "calibrated_upper": "cal. upper"})
 
 
 def audit_text(audit: "Audit") -> str:
-    return "\n\n".join(
-        [wrapped([audit_facts(audit)]), audit_cells(audit).to_string(index=False), wrapped(audit.advice)]
-    )
+    table = audit_cells(audit).to_string(index=False)
+    return "\n\n".join([_wrapped([audit_facts(audit)]), table, _wrapped(audit.advice)])

@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import os
 import re
 from collections.abc import Iterator
 from itertools import product
@@ -16,24 +17,21 @@ from simstudy.audit.fitted import Fit
 from simstudy.cli.arguments import new_run_folder
 from simstudy.errors import InputError
 
-_PASSED_ON = (
-    *("x", "y", "model_size", "where", "weights", "sigma", "absolute_sigma", "method", "level", "max_iter", "seed"),
-    *("sheet", "decimal", "encoding"),
-)
-
 
 def fit(options: argparse.Namespace) -> int:
     fitted = _fit(options)
     tables = _extra_tables(fitted, options)
     if options.json:
-        _print_json(_fit_record(fitted) | {name: table.to_dict("records") for name, table in tables.items()})
+        _print_json(_fit_record(fitted) | _records(tables))
     else:
-        # The warnings have gone to standard error already.
-        print(wording.fit_text(fitted, with_warnings=False), *map(wording.table_text, tables.values()), sep="\n\n")
+        _print_text(fitted, [wording.table_text(table) for table in tables.values()])
     return 0 if fitted.has_intervals else 1
 
 
 def audit(options: argparse.Namespace) -> int:
+    if options.simultaneous:
+        raise InputError("An audit always checks the simultaneous band; drop --simultaneous.")
+    folder = _report_folder(options)
     fitted = _fit(options)
     audited = fitted.audit(
         options.reps,
@@ -44,32 +42,64 @@ def audit(options: argparse.Namespace) -> int:
         seed=options.seed,
         n_jobs=options.n_jobs,
     )
-    wants_page = not options.no_report and (options.out or not options.json)
-    page = audited.report(options.out or new_run_folder()) if wants_page else None
+    page = audited.report(folder) if folder else None
     if options.json:
+        facts = {name: getattr(audited, name) for name in ("reps", "noise", "seed", "n_failed", "n_capped", "advice")}
         tables = {"summary": audited.summary(), "curve": audited.curve(), "checks": audited.checks()}
-        record = {name: getattr(audited, name) for name in ("reps", "noise", "seed", "n_failed", "n_capped", "advice")}
-        record |= {name: table.to_dict("records") for name, table in tables.items()}
-        _print_json(_fit_record(fitted) | {"audit": record})
+        _print_json(_fit_record(fitted) | {"audit": facts | _records(tables)})
     else:
-        print(wording.fit_text(fitted, with_warnings=False), audited, *[f"Report: {page}"] * bool(page), sep="\n\n")
+        _print_text(fitted, [str(audited)])
+        if page:
+            print(f"\nReport: {page}")
     return 0
+
+
+def _report_folder(options: argparse.Namespace) -> Path | None:
+    """Where the page goes, checked before the refits. A program that reads JSON gets one only if it asks."""
+    if options.no_report or (options.json and not options.out):
+        return None
+    from simstudy.audit.page import check_folder
+
+    folder: Path = options.out or new_run_folder()
+    check_folder(folder)
+    return folder
 
 
 def _fit(options: argparse.Namespace) -> Fit:
     start = {name: _number(text, "--start") for name, text in _pairs(options.start, "--start", "a=1,b=2")}
     bounds = {name: _bounds(text) for name, text in _pairs(options.bounds, "--bounds", "a=0:10,b=0:")}
-    model, settings = options.model, {name: getattr(options, name) for name in _PASSED_ON}
-    if options.option:
-        model = {"name": model} | {key: _value(text) for key, text in _pairs(options.option, "--option", "knots=20")}
-        settings["domain"] = model.pop("domain", None)
-    return fitting.fit(model, options.data, start or None, bounds=bounds or None, **settings)
+    model_options = {key: _value(text) for key, text in _pairs(options.option, "--option", "knots=20")}
+    if model_options and "~" in options.model:
+        raise InputError("--option belongs to built-in models such as `spline`; drop it.")
+    domain = model_options.pop("domain", None)
+    return fitting.fit(
+        {"name": options.model, **model_options} if options.option else options.model,
+        options.data,
+        start or None,
+        x=options.x,
+        y=options.y,
+        model_size=options.model_size,
+        domain=domain,
+        bounds=bounds or None,
+        where=options.where,
+        weights=options.weights,
+        sigma=options.sigma,
+        absolute_sigma=options.absolute_sigma,
+        method=options.method,
+        level=options.level,
+        max_iter=options.max_iter,
+        seed=options.seed,
+        sheet=options.sheet,
+        decimal=options.decimal,
+        encoding=options.encoding,
+    )
 
 
 def _pairs(texts: list[str] | None, flag: str, example: str) -> Iterator[tuple[str, str]]:
     """NAME=VALUE, several to a text. A comma starts a new pair only where a name and = follow it."""
     seen = set()
-    for item in (item for text in texts or () for item in re.split(r",(?=[^,=\]]+=)", text.strip(", "))):
+    items = [item for text in texts or () for item in re.split(r",(?=[^,=\]]+=)", text.strip(", "))]
+    for item in items:
         name, equals, value = (part.strip("` ") for part in item.partition("="))
         if not (name and equals) or name in seen:
             raise InputError(f"{flag} takes each name once with its value, as in {example}, not `{item}`.")
@@ -94,7 +124,8 @@ def _bounds(text: str) -> list[float | None]:
 def _value(text: str) -> Any:
     """A number, a [list] or a word."""
     if text.startswith("["):
-        return [_value(each.strip()) for each in re.split(r",(?![^(]*\))", text.strip("[]"))]
+        items = re.split(r",(?![^(]*\))", text.strip("[]"))  # not at a comma inside a call, as in max(x,2)
+        return [_value(each.strip()) for each in items]
     try:
         return int(text) if text.isdigit() else float(text)
     except ValueError:
@@ -105,7 +136,7 @@ def _points(texts: list[str] | None) -> Any:
     """A file, bare values, or values by column, which are crossed."""
     if not texts:
         return None
-    if len(texts) == 1 and (Path(texts[0][:200]).is_file() or re.search(r"\.[A-Za-z]{3,}$", texts[0])):
+    if len(texts) == 1 and _names_a_file(texts[0]):
         return Path(texts[0])
     if "=" not in texts[0]:
         return [_number(each, "--at") for text in texts for each in text.split(",")]
@@ -113,24 +144,44 @@ def _points(texts: list[str] | None) -> Any:
     return pd.DataFrame(product(*columns.values()), columns=list(columns))
 
 
+def _names_a_file(text: str) -> bool:
+    """A suffix is enough, so that a misspelt file is reported as one."""
+    has_suffix = re.search(r"\.[A-Za-z]{3,}$", text) is not None
+    return has_suffix or os.path.isfile(text)  # noqa: PTH113  (a Path raises on a long list of values)
+
+
 def _derived(texts: list[str] | None) -> dict[str, str]:
-    matches = [(text, re.fullmatch(r"([^=<>!()]+)=(?!=)(.*)", text)) for text in texts or ()]
-    return dict((match[1].strip(), match[2]) if match else (text, text) for text, match in matches)
+    """NAME=EXPRESSION, or an expression that serves as its own name."""
+    named = {}
+    for text in texts or ():
+        if match := re.fullmatch(r"([^=<>!()]+)=(?!=)(.*)", text):
+            named[match[1].strip()] = match[2]
+        else:
+            named[text] = text
+    return named
 
 
 def _extra_tables(fitted: Fit, options: argparse.Namespace) -> dict[str, pd.DataFrame]:
-    tables, predictors = {}, fitted.data.predictors
+    if options.simultaneous and not options.at:
+        raise InputError("--simultaneous widens the intervals at some points; name them with --at.")
+    tables = {}
     if options.derive:
         tables["derived"] = fitted.derive(_derived(options.derive)).reset_index(names="quantity")
     if options.at:
-        points = _points(options.at)
+        points, predictors = _points(options.at), fitted.data.predictors
+        labels = predictors.describe(predictors.read(predictors.new_table(points, "--at")))
         tables["predictions"] = fitted.predict(points, simultaneous=options.simultaneous)
-        tables["predictions"].insert(
-            0, "point", predictors.describe(predictors.read(predictors.new_table(points, "--at")))
-        )
-    elif options.simultaneous:
-        raise InputError("--simultaneous widens the intervals at some points; name them with --at.")
+        tables["predictions"].insert(0, "point", labels)
     return tables
+
+
+def _print_text(fitted: Fit, more: list[str]) -> None:
+    """Without the fit's warnings, which have gone to standard error already."""
+    print(wording.fit_text(fitted, with_warnings=False), *more, sep="\n\n")
+
+
+def _records(tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
+    return {name: table.to_dict("records") for name, table in tables.items()}
 
 
 def _fit_record(fitted: Fit) -> dict[str, Any]:
@@ -140,12 +191,15 @@ def _fit_record(fitted: Fit) -> dict[str, Any]:
 
 
 def _print_json(record: dict[str, Any]) -> None:
-    def strict(value: Any) -> Any:
-        """JSON has no NaN or infinity."""
-        if isinstance(value, dict):
-            return {key: strict(each) for key, each in value.items()}
-        if isinstance(value, list | tuple):
-            return [strict(each) for each in value]
-        return None if isinstance(value, float) and not math.isfinite(value) else value
+    print(json.dumps(_finite(record), indent=2))
 
-    print(json.dumps(strict(record), indent=2))
+
+def _finite(value: Any) -> Any:
+    """With None for NaN and infinity, which JSON lacks."""
+    if isinstance(value, dict):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(each) for each in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value

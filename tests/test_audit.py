@@ -192,6 +192,11 @@ def test_what_has_no_interval_gets_no_verdict(sound_noise):
     assert held["reason"][0] == "it sits on a bound" and "supported" not in set(held["verdict"])
 
 
+def test_close_points_get_labels_that_differ():
+    summary = line(noise(0)).audit(2, at=[1000.001, 5, 1000.002]).summary()
+    assert list(summary["target"][2:]) == ["x=1000.001", "x=5", "x=1000.002"]
+
+
 def test_failures_are_counted_and_block_a_verdict():
     fit = line(noise(0))
     edge = fit.params["estimate"]["b"] - fit.params["se"]["b"]

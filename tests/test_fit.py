@@ -111,6 +111,19 @@ def test_a_series_of_weights_meets_its_own_rows(file):
     expected = np.polyfit(X, DATA["y"], 1, w=np.sqrt(weights))
     for data, given in ((file, weights), (file, weights.set_axis(range(2, 27))[::-1]), (DATA, weights[::-1])):
         assert_allclose(ss.fit("y ~ b*x + a", data, weights=given).params["estimate"], expected)
+    nested = DATA.set_index([X, -X])
+    assert_allclose(ss.fit("y ~ b*x + a", nested, weights=weights).params["estimate"], expected)
+
+
+def test_a_column_called_pi_goes_in_backticks():
+    fit = ss.fit("y ~ b*`pi` + a", DATA.rename(columns={"x": "pi"}))
+    assert_allclose(fit.params["estimate"], np.polyfit(X, DATA["y"], 1))
+
+
+def test_new_points_of_the_wrong_shape_are_refused(fit):
+    for new in ([[1, 2]], np.ones((2, 2, 2))):
+        with pytest.raises(ss.InputError, match="must be a table with the columns x"):
+            fit.predict(new)
 
 
 def test_a_constant_is_the_mean():
@@ -184,6 +197,8 @@ def test_many_rows_against_curve_fit():
         ("log(y - 1) ~ a*x", {}, "not finite in row 10"),
         ("y ~ a*log(x - 1)", {}, "not finite in row 0"),
         ("y ~ a*group", {}, "Row 0 has `u` in the column `group`"),
+        ("y ~ a*K + b*x*(K == '1')", {}, "compared with text and also used as a number"),
+        ("y ~ a*x + b*pi", {}, "the number or the column"),
         ("y ~ a*x", {"start": {"a": 1, "b": 2}}, "Unknown parameter `b`"),
         ("y ~ a*x", {"start": [1]}, "must map"),
         ("y ~ a*x", {"start": {"a": 1}, "bounds": {"a": (2, 3)}}, "outside its bounds"),
@@ -204,7 +219,7 @@ def test_many_rows_against_curve_fit():
     ids=lambda value: str(value)[:30] if isinstance(value, str) else "",
 )
 def test_bad_input(model, options, message):
-    data = DATA.assign(dose=X, K=1, group="u", **{"body mass": X})
+    data = DATA.assign(dose=X, K=1, pi=X**2, group="u", **{"body mass": X})
     with pytest.raises(ss.InputError, match=message):
         ss.fit(model, data, **options)
 

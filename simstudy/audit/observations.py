@@ -46,13 +46,19 @@ def _per_row(name: str, given: Any, table: Table) -> Array:
     if isinstance(given, str):
         return table.evaluate(given, allow_infinite=True)
     rows = table.whole.frame.index
-    if isinstance(given, pd.Series) and not (given.index.isin(rows).all() or rows.isin(given.index).all()):
-        given = given.to_numpy()  # it labels the rows in another way, as pandas does a file's, so its order counts
+    if isinstance(given, pd.Series) and not _label_alike(given.index, rows):
+        given = given.to_numpy()
     try:
         values = pd.Series(given, rows).to_numpy(float, na_value=np.nan)
     except (TypeError, ValueError):
         raise InputError(f"`{name}` must be a column, a number, or {len(rows)} numbers.") from None
     return values if table.selected is None else values[table.selected]
+
+
+def _label_alike(first: pd.Index, second: pd.Index) -> bool:
+    """Whether one holds the other. If not, as when pandas numbers a file's rows from 0, only their order can count."""
+    first, second = first.to_flat_index(), second.to_flat_index()
+    return bool(first.isin(second).all() or second.isin(first).all())
 
 
 def _refuse(is_bad: np.ndarray, rule: str, values: Array, table: Table) -> None:

@@ -48,9 +48,13 @@ class Predictors:
         if _names_its_columns(new):
             return load_table(new, self.columns, FileOptions(), argument)
         columns = self.columns or ("row",)
-        rows = pd.DataFrame([new] if np.isscalar(new) else new)
+        refusal = InputError(f"`{argument}` must be a table with the columns {', '.join(self.columns)}.")
+        try:
+            rows = pd.DataFrame([new] if np.isscalar(new) else new)
+        except (TypeError, ValueError):
+            raise refusal from None
         if rows.shape[1] != len(columns):
-            raise InputError(f"`{argument}` must be a table with the columns {', '.join(self.columns)}.")
+            raise refusal
         rows.columns = pd.Index(columns, dtype=object)
         return Table(rows)
 
@@ -59,8 +63,9 @@ class Predictors:
         return pd.DataFrame(self._decoded(x))
 
     def describe(self, x: Array) -> list[str]:
-        """Each point as "t=12", with more digits where six would not tell neighbours apart."""
-        steps, sizes = np.abs(x[1:] - x[:-1]), np.abs(x[1:] + x[:-1])
+        """Each point as "t=12", with more digits where six would not tell the values apart."""
+        ordered = np.sort(x, axis=0)
+        steps, sizes = ordered[1:] - ordered[:-1], np.abs(ordered[1:] + ordered[:-1])
         digits = 15 if ((steps > 0) & (steps < 1e-4 * sizes)).any() else 6
         columns = [[f"{name}={plain(each, digits)}" for each in values] for name, values in self._decoded(x).items()]
         return [", ".join(row) for row in zip(*columns, strict=True)]

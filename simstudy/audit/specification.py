@@ -105,6 +105,8 @@ def _formula(text: str, request: Request, table: Table) -> Specification:
         raise InputError(f"The left of ~ must use a column, as in {_EXAMPLE}.")
     for name in left:
         table.position(name)  # a misspelt response is the first thing to tell
+    if "pi" in table.names and "pi" in re.findall(f"{_QUOTED}|{_WORD}", expression):
+        raise InputError("`pi` could be the number or the column; write 3.141592653589793, or `pi` in backticks.")
     inputs, notes = _formula_inputs(names(root), left, request.start, table)
     predictors = predictors_of(table, inputs, table.label_columns(root))
     model = Formula(expr=_with_codes(expression, predictors.levels), inputs=predictors.names, **_settings(request))

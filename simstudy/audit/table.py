@@ -168,6 +168,8 @@ class Table:
                 raise InputError(f"Text can only be compared with a column, as in group == '{operands['text']}'.")
             self._check_label(operands["name"], operands["text"])
             found.append(operands["name"])
+        if found:
+            _check_only_compared(root, found)
         return list(dict.fromkeys(found))
 
     def _check_label(self, name: str, label: str) -> None:
@@ -199,6 +201,19 @@ class Table:
                 "correct that row, or leave it out with `where`."
             )
         return np.where(missing, np.nan, values)
+
+
+def _check_only_compared(root: Node, labelled: list[str]) -> None:
+    """Labels reach the solver as codes, on which arithmetic would run, and mean nothing."""
+    for node in walk(root):
+        columns = [each.value for each in node.arguments if each.kind == "name" and each.value in labelled]
+        texts = [each for each in node.arguments if each.kind == "text"]
+        compares_labels = node.kind in ("==", "!=") and len(columns) + len(texts) == 2
+        if columns and not compares_labels:
+            raise InputError(
+                f"`{columns[0]}` is compared with text and also used as a number; "
+                "if it holds numbers, drop the quotation marks."
+            )
 
 
 def _is_text(cells: pd.Series) -> np.ndarray:

@@ -21,7 +21,7 @@ from simstudy.engine.limits import check_memory
 from simstudy.engine.streams import batch_size
 from simstudy.engine.study import Study
 from simstudy.errors import InputError, number, whole
-from simstudy.models.selection import candidates
+from simstudy.models.selection import seconds_per_fit
 
 
 @dataclass(frozen=True)
@@ -122,6 +122,6 @@ def _needs(fit: Fit, model: Any, points: int, is_python: bool) -> Needs:
     """The batch depends on n alone, so that audits by different methods see the same data."""
     n, inputs = fit.data.x.shape
     batch = batch_size(n)
-    seconds = [each.seconds_per_fit(n, inputs, False) for each in candidates(model)]
-    pace = None if is_python or None in seconds else (sum(seconds) + 3e-8 * points) * fit.method.fits_per_replicate
+    seconds = seconds_per_fit(model, n, inputs, False, points)
+    pace = None if is_python or seconds is None else seconds * fit.method.fits_per_replicate
     return Needs("audit", "audit", batch, divisible=pace is None or pace * batch > 0.05, seconds=pace)

@@ -85,9 +85,8 @@ class Refits:
 def _studentise(prediction: Array, unit: Array, multiplier: Array, truth: Array, out: np.ndarray) -> None:
     """out (g, B) = |error|/se at the last g of the m points; NaN where a prediction (B, m) is not estimable."""
     skipped = len(truth) - len(out)
-    for b in range(len(prediction)):
-        row = b % len(unit)
-        for j in range(skipped, len(truth)):
-            variance = unit[row, j] * multiplier[b]
+    for j in range(skipped, len(truth)):
+        for b in range(len(prediction)):
+            variance = unit[min(b, len(unit) - 1), j] * multiplier[b]
             t = abs(prediction[b, j] - truth[j]) / np.sqrt(variance)
             out[j - skipped, b] = t if variance < np.inf else np.nan

@@ -25,6 +25,12 @@ def candidates(model: Any) -> list[Any]:
     return [replace(model, size=size, select=None) for size in range(model.least_size, int(model.size) + 1)]
 
 
+def seconds_per_fit(model: Any, n: int, inputs: int, redrawn: bool, points: int) -> float | None:
+    """A rough guess at fitting every candidate and predicting at the points; None if they run as Python code."""
+    seconds = [each.seconds_per_fit(n, inputs, redrawn) for each in candidates(model)]
+    return None if None in seconds else sum(seconds) + 4e-9 * points
+
+
 def bind(model: Any, setting: Setting) -> Fitter:
     """The model's fitter. With `select`, it fits every size and keeps the least n log(RSS/n) + k q,
     where k is 2 for AIC and log n for BIC.

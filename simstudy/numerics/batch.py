@@ -142,12 +142,12 @@ def _fit_each(
     at_points, spare, hat_basis, candidate = buffers
     needs_hat = len(hat_basis) > 0
     for b in range(count):
-        inputs, response, theta, slot = x[b % len(x)], y[b], out.theta[b], b % len(out.root)
+        inputs, response, theta, slot = x[_own(x, b)], y[b], out.theta[b], _own(out.root, b)
         root, scale = out.root[slot], out.column_scale[slot]
         best, status, iterations, left = math.inf, NOT_FINITE, 0, STALE
         for k in range(starts.shape[1]):
             for j in range(p):
-                candidate[j] = starts[b % len(starts), k, j]
+                candidate[j] = starts[_own(starts, b), k, j]
             value, outcome, steps = 0.0, CONVERGED, 0
             if not request.linear:
                 value, outcome, steps, left = minimise(
@@ -172,7 +172,7 @@ def _fit_each(
             rss = row_dot(work.system, p, p, n)
             if needs_hat:
                 q, df = _use_hat_matrix(
-                    objective, request, work.system, root, rank, hat_basis, out, b % len(out.leverage)
+                    objective, request, work.system, root, rank, hat_basis, out, _own(out.leverage, b)
                 )
 
         kernel(theta, request.points, objective.shape, at_points)
@@ -190,6 +190,12 @@ def _fit_each(
                 store_cut(out.unit_variance, b, t, math.nan)
         out.rss[b], out.q[b], out.df[b], out.rank[slot] = rss, q, df, rank
         out.status[b], out.iterations[b] = status, iterations
+
+
+@jit_merged
+def _own(array: Array, b: int) -> int:
+    """Fit b's entry in an array that has one for each fit, or one for all."""
+    return min(b, len(array) - 1)
 
 
 @jit_merged

@@ -40,7 +40,7 @@ class VarianceRule:
         """The factor (B,) on each fit's unit variance; NaN where no residual is left to estimate it."""
         if self.scale == "known":
             return np.full(len(rss), self.sigma**2)
-        df = np.where(df > 1e-6, df, np.nan)
+        df = df if df.min() > 1e-6 else np.where(df > 1e-6, df, np.nan)
         if self.leverage_power is not None:
             return df / df
         return rss / df if self.scale == "unbiased" else rss / n * (df / df)
@@ -104,5 +104,7 @@ class Fits:
 
 def scaled_variance(unit_variance: Array, multiplier: Array) -> Array:
     """unit_variance (B, m) times multiplier (B,); what is not estimable stays infinite."""
+    if (multiplier > 0).all():
+        return unit_variance * multiplier[:, None]
     with np.errstate(invalid="ignore"):
         return np.where(np.isinf(unit_variance), np.inf, unit_variance * multiplier[:, None])

@@ -97,7 +97,9 @@ def kernel(function: F) -> F:
     All kernels have one type, so the solver is compiled once for all of them.
     """
     options = {"cache": True, "error_model": "numpy", "fastmath": {"contract", "arcp"}, "_nrt": False}
-    return _cached(numba.cfunc(KERNEL_SIGNATURE, pipeline_class=LONG_LOOPS, **options), function)
+    compiled: Any = _cached(numba.cfunc(KERNEL_SIGNATURE, pipeline_class=LONG_LOOPS, **options), function)
+    compiled._numba_type_ = numba.typeof(compiled)  # or numba works it out at every call, for as long as 50 small fits
+    return compiled
 
 
 def import_generated(source: str) -> ModuleType:

@@ -14,7 +14,7 @@ from simstudy.engine.streams import batch_size
 from simstudy.engine.study import Study, split_seed
 from simstudy.errors import InputError, number, unknown, whole
 from simstudy.models.linear import LinearModel
-from simstudy.models.selection import candidates
+from simstudy.models.selection import candidates, seconds_per_fit
 from simstudy.numerics.arrays import Array
 from simstudy.regression.designs import Given, as_points
 from simstudy.regression.parts import BUILT_IN, Part, build_part
@@ -134,7 +134,7 @@ def _needs(world: World, model: Any, method: Any, points: Any, data: str, is_pyt
     jacobians, scoring = 8 * (n + m + 8 * p) * (p + 4), 8 * m * (2 * batch + 300)
     what = f"A fit of {p:,} parameters to {n:,} rows, scored at {m:,} points,"
     check_memory(what, 3 * prepared_bytes + jacobians + scoring)
-    seconds = [each.seconds_per_fit(n, inputs, world.redrawn) for each in models]
-    pace = None if is_python or None in seconds else (sum(seconds) + 4e-9 * m) * method.fits_per_replicate
+    seconds = seconds_per_fit(model, n, inputs, world.redrawn, m)
+    pace = None if is_python or seconds is None else seconds * method.fits_per_replicate
     divisible = not is_smoother or method.fits_per_replicate > 1
     return Needs(f"n={n}", data, batch, divisible, pace, prepared_bytes)

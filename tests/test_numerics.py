@@ -16,7 +16,7 @@ from simstudy.models.network import Network
 from simstudy.models.spline import Spline
 from simstudy.numerics.delta import variance_of
 from simstudy.numerics.draws import standard_exponential, standard_normal, standard_t
-from simstudy.numerics.fits import CONVERGED, VarianceRule
+from simstudy.numerics.fits import CONVERGED, NOT_FINITE, VarianceRule
 
 
 def fit_once(model, x, y, root_weights=None):
@@ -177,6 +177,22 @@ def test_banded_splines_against_dense_ones(size, knots, n, leverage_power):
     for name in ("prediction", "unit_variance", "rss", "q", "df"):
         np.testing.assert_allclose(getattr(banded, name), getattr(dense, name), rtol=1e-4, err_msg=name)
     np.testing.assert_allclose(banded.q, size, rtol=1e-6)
+
+
+@pytest.mark.parametrize("n", [9, 256])
+def test_a_fit_that_is_not_finite_leaves_nothing_behind_for_the_next(n):
+    rng = np.random.default_rng(0)
+    x, y = 0.3 * rng.random((3, n)), rng.normal(size=(3, n))
+    x[0, 0] = np.inf
+    together, alone = (on_own_designs(Legendre(size=5), x[k:], y[k:], x[1]) for k in (0, 1))
+    assert together.status.tolist() == [NOT_FINITE, CONVERGED, CONVERGED]
+    np.testing.assert_array_equal(together.variance[1:], alone.variance)
+
+
+def test_a_derivative_that_all_but_underflows_does_not_stop_the_other_parameters():
+    x = np.linspace(1, 2, 10)
+    fits = fit_once(Formula(expr="exp(-k*x) + a*x + b", start={"k": 362, "a": 1, "b": 1}), x, 3 * x + 2)
+    np.testing.assert_allclose(fits.theta[0, 1:], [3, 2])
 
 
 def test_a_spline_with_more_freedom_than_its_design_is_refused():

@@ -18,7 +18,8 @@ import math
 import numpy as np
 from numpy import inf, nan
 
-from simstudy.numerics.elementary import *
+from simstudy.numerics.elementary import arctan, chain, cos, each, each_pair, exp, log, power, sigmoid, sin, tanh
+from simstudy.numerics.elementary import whole_power
 from simstudy.numerics.jit import kernel
 from simstudy.numerics.vectors import LANES, broadcast, floor, load_cut, sqrt, store, where
 

@@ -1,54 +1,14 @@
-"""The batched fit behind studies, single fits and audits: solve, factorise, predict."""
-
-import math
-from typing import NamedTuple
+"""The batched fit behind studies, single fits and audits."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from simstudy.numerics.arrays import Array, Integers, frozen
-from simstudy.numerics.delta import (
-    invert,
-    invert_triangle,
-    noise_scale,
-    to_minimum_norm,
-    unit_variance,
-    weigh_root,
-)
-from simstudy.numerics.factor import cholesky, gram, orthogonalise, padded, row_dot, solve, to_lower
-from simstudy.numerics.fits import CONVERGED, NOT_FINITE, Detail, Fits, VarianceRule
-from simstudy.numerics.jit import jit, jit_inner, jit_merged
-from simstudy.numerics.problem import Kernel, Objective, Workspace, linearise, workspace
-from simstudy.numerics.solver import FACTORISED, LINEARISED, STALE, minimise
-from simstudy.numerics.vectors import LANES, broadcast, first_lanes, load, load_cut, store_cut, total, where
-
-_WELL_CONDITIONED = 1e4  # a squared condition number below it leaves the normal equations twelve digits
-
-
-class _Request(NamedTuple):
-    points: Array
-    at_start: Array
-    least_scale: Array
-    linear: bool
-    leverage_power: float  # negative for a constant noise scale
-    drop_null_space: bool
-    residuals: bool
-
-
-class _Output(NamedTuple):
-    theta: Array
-    prediction: Array
-    unit_variance: Array
-    rss: Array
-    q: Array
-    df: Array
-    status: Integers
-    iterations: Integers
-    residuals: Array
-    leverage: Array
-    root: Array
-    rank: Integers
-    column_scale: Array
+from simstudy.numerics.fits import Detail, Fits, VarianceRule
+from simstudy.numerics.fitting import Output, Request, fit_all
+from simstudy.numerics.jit import jit
+from simstudy.numerics.problem import Kernel, Objective
+from simstudy.numerics.vectors import LANES
 
 
 def fit_batch(
@@ -72,7 +32,7 @@ def fit_batch(
     """
     (count, n), p, m = y.shape, starts.shape[2], points.shape[1]
     kept = count if detail else 1  # without detail, every fit reuses one slot
-    out = _Output(
+    out = Output(
         np.empty((count, p)),
         np.empty((count, m)),
         np.empty((count, m)),
@@ -91,7 +51,7 @@ def fit_batch(
     if count > 1 and len(x) == 1 and starts.shape[:2] == (1, 1):
         start = np.clip(starts[0, 0], objective.lower, objective.upper)
         at_start = evaluate_kernel(kernel, start, x[0], objective.shape, objective.scratch_rows)
-    request = _Request(
+    request = Request(
         frozen(points),
         frozen(at_start),
         frozen(np.zeros(p) if linear_scale is None else linear_scale),
@@ -100,7 +60,7 @@ def fit_batch(
         bool(rule.drop_null_space),
         bool(residuals),
     )
-    _fit_all(kernel, objective, request, frozen(x), frozen(y), frozen(starts), out)
+    fit_all(kernel, objective, request, frozen(x), frozen(y), frozen(starts), out)
     return Fits(
         theta=out.theta,
         prediction=out.prediction,
@@ -113,167 +73,6 @@ def fit_batch(
         iterations=out.iterations,
         detail=Detail(out.residuals, out.leverage, out.root, out.rank, out.column_scale) if detail else None,
     )
-
-
-@jit
-def _fit_all(
-    kernel: Kernel, objective: Objective, request: _Request, x: Array, y: Array, starts: Array, out: _Output
-) -> None:
-    n, p, m = y.shape[1], starts.shape[2], request.points.shape[1]
-    work = workspace(objective, n)
-    needs_hat = request.residuals or request.leverage_power >= 0.0 or objective.penalty > 0.0
-    buffers = np.zeros((len(work.system), padded(m))), np.zeros(m), np.zeros((p if needs_hat else 0, n)), np.zeros(p)
-    _fit_each(kernel, objective, request, x, y, starts, out, work, buffers)
-
-
-@jit_inner
-def _fit_each(
-    kernel: Kernel,
-    objective: Objective,
-    request: _Request,
-    x: Array,
-    y: Array,
-    starts: Array,
-    out: _Output,
-    work: Workspace,
-    buffers: tuple[Array, Array, Array, Array],
-) -> None:
-    (count, n), p, m = y.shape, starts.shape[2], request.points.shape[1]
-    at_points, spare, hat_basis, candidate = buffers
-    needs_hat = len(hat_basis) > 0
-    for b in range(count):
-        inputs, response, theta, slot = x[_own(x, b)], y[b], out.theta[b], _own(out.root, b)
-        root, scale = out.root[slot], out.column_scale[slot]
-        best, status, iterations, left = math.inf, NOT_FINITE, 0, STALE
-        for k in range(starts.shape[1]):
-            for j in range(p):
-                candidate[j] = starts[_own(starts, b), k, j]
-            value, outcome, steps = 0.0, CONVERGED, 0
-            if not request.linear:
-                value, outcome, steps, left = minimise(
-                    kernel, objective, inputs, response, candidate, work, request.at_start
-                )
-            if value < best or k == 0:
-                best, status, iterations = value, outcome, steps
-                for j in range(p):
-                    theta[j] = candidate[j]
-
-        left, rss, rank = left if starts.shape[1] == 1 else STALE, best, p
-        if left != FACTORISED or needs_hat or not _invert_if_accurate(request.least_scale, work, root, scale):
-            if left != LINEARISED:
-                linearise(kernel, objective, inputs, response, theta, work.system)
-            rss, rank = row_dot(work.system, p, p, n), -1
-            if status != NOT_FINITE:
-                rows = n + (p if objective.penalty > 0.0 else 0)
-                rank = _factorise_at_solution(request, rows, work, theta, root, scale)
-        q, df = float(rank), float(n - rank)
-        if rank >= 0 and (needs_hat or request.linear):
-            linearise(kernel, objective, inputs, response, theta, work.system)
-            rss = row_dot(work.system, p, p, n)
-            if needs_hat:
-                q, df = _use_hat_matrix(
-                    objective, request, work.system, root, rank, hat_basis, out, _own(out.leverage, b)
-                )
-
-        kernel(theta, request.points, objective.shape, at_points)
-        squares = broadcast(0.0)
-        for t in range(0, m, LANES):
-            values = load(at_points, p, t) if t + LANES <= m else where(first_lanes(m - t), load(at_points, p, t), 0.0)
-            store_cut(out.prediction, b, t, values)
-            squares += values * values
-        if rank >= 0 and total(squares) < math.inf:
-            unit_variance(root, rank, scale, request.drop_null_space, at_points, spare, out.unit_variance[b])
-        else:
-            status, rank, rss, q, df = NOT_FINITE, 0, math.nan, math.nan, math.nan
-            for t in range(0, m, LANES):
-                store_cut(out.prediction, b, t, math.nan)
-                store_cut(out.unit_variance, b, t, math.nan)
-        out.rss[b], out.q[b], out.df[b], out.rank[slot] = rss, q, df, rank
-        out.status[b], out.iterations[b] = status, iterations
-
-
-@jit_merged
-def _own(array: Array, b: int) -> int:
-    """Fit b's entry in an array that has one for each fit, or one for all."""
-    return min(b, len(array) - 1)
-
-
-@jit_merged
-def _factorise_at_solution(request: _Request, n: int, work: Workspace, theta: Array, root: Array, scale: Array) -> int:
-    """Fill the root and return the rank, or -1 if the Jacobian is not finite. A linear theta is solved here."""
-    p, lower, rank = len(theta), work.lower, len(theta)
-    gram(work.system, p, work.normal)
-    for j in range(p):
-        work.spare[j] = 0.0
-    is_factorised = cholesky(work.normal, work.spare, 1 / _WELL_CONDITIONED, work.factor)
-    if not (is_factorised and _invert_if_accurate(request.least_scale, work, root, scale)):
-        orthogonalise(work.system, p, p + 1 if request.linear else p, work.factor)
-        for j in range(p):
-            if not work.normal[j, j] < math.inf:
-                return -1
-        to_lower(work.factor, p, p + 1, lower)
-        rank = invert(lower, request.least_scale, n, root, scale)
-    if rank < p and (request.linear or request.drop_null_space):
-        to_minimum_norm(root, rank)
-    if request.linear and rank == p:
-        solve(work.factor, theta)
-    elif request.linear:
-        for i in range(rank):  # θ = Wᵀ (W L) c, where the projections c of y are the last row of L
-            coordinate = 0.0
-            for j in range(p):
-                coordinate += root[i, j] * row_dot(lower, j, p, p)
-            for j in range(p):
-                theta[j] += coordinate * root[i, j]
-    return rank
-
-
-@jit_merged
-def _invert_if_accurate(least_scale: Array, work: Workspace, root: Array, scale: Array) -> bool:
-    """The root from a factor of the normal equations, which spares a QR. False unless they keep their digits."""
-    p = len(scale)
-    to_lower(work.factor, p, p, work.lower)
-    return invert_triangle(work.lower, least_scale, root, scale) < _WELL_CONDITIONED * p
-
-
-@jit
-def _use_hat_matrix(
-    objective: Objective,
-    request: _Request,
-    system: Array,
-    root: Array,
-    rank: int,
-    basis: Array,
-    out: _Output,
-    slot: int,
-) -> tuple[float, float]:
-    """Record residuals and leverages, give the root its noise scales, and return tr S and df.
-
-    The hat matrix is S = UᵀU with U = WJ.
-    """
-    p, n = len(root), basis.shape[1]
-    scales = np.ones(n)
-    for t in range(n):
-        out.residuals[slot, t], out.leverage[slot, t] = system[p, t], 0.0
-    for i in range(rank):
-        for t in range(0, n, LANES):
-            row = broadcast(0.0)
-            for j in range(p):
-                row += root[i, j] * load(system, j, t)
-            store_cut(basis, i, t, row)
-            store_cut(out.leverage, slot, t, load_cut(out.leverage, slot, t) + row * row)
-    trace = square_trace = float(rank)
-    if objective.penalty > 0.0:
-        trace = square_trace = 0.0
-        for i in range(rank):
-            trace += row_dot(basis, i, i, n)
-            for j in range(i + 1):
-                square_trace += (1.0 if i == j else 2.0) * row_dot(basis, i, j, n) ** 2
-    if request.leverage_power >= 0.0:
-        for t in range(n):
-            scales[t] = noise_scale(system[p, t], out.leverage[slot, t], request.leverage_power)
-    if request.leverage_power >= 0.0 or objective.penalty > 0.0:
-        weigh_root(root, rank, basis, scales)
-    return trace, n - 2.0 * trace + square_trace
 
 
 def evaluate_kernel(kernel: Kernel, theta: Array, x: Array, shape: ArrayLike, scratch_rows: int) -> Array:

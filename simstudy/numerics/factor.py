@@ -13,6 +13,7 @@ from simstudy.numerics.jit import jit_inner, jit_merged
 from simstudy.numerics.vectors import LANES, broadcast, first_lanes, load, load_cut, store, store_cut, total, where
 
 DEPENDENT = 1e-14  # a row with less than this share of its length left is round-off
+_INVERTIBLE = 1e-300  # a smaller pivot counts as 0
 _BLAS_ROWS = 80  # from here on BLAS, which first rearranges its input, is the faster
 _STRETCH = 512  # columns whose products are taken together, while they are in the cache
 
@@ -21,6 +22,12 @@ _STRETCH = 512  # columns whose products are taken together, while they are in t
 def padded(length: int) -> int:
     """Rounded up to whole vectors."""
     return (length + LANES - 1) & -LANES
+
+
+@jit_merged
+def copy(source: Array, target: Array) -> None:
+    for j in range(len(source)):
+        target[j] = source[j]
 
 
 @jit_merged
@@ -89,7 +96,7 @@ def cholesky(normal: Array, added: Array, least_pivot: float, factor: Array) -> 
         pivot = factor[p, j]
         if pivot < least_pivot * (normal[j, j] + added[j]):
             return False
-        inverse = 1.0 / pivot if pivot > 0.0 else 0.0
+        inverse = 1.0 / pivot if pivot > _INVERTIBLE else 0.0
         for t in range(j):  # the row's unused left part holds the weights of the rows above
             factor[j, t] = factor[t, j] * factor[p, t]
         for c in range(padded(p + 1) - LANES, j + 1 - LANES, -LANES):

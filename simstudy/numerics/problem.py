@@ -101,6 +101,8 @@ def to_residuals(root_weights: Array, penalty: float, y: Array, theta: Array, sy
     last = padded(n) - LANES
     for j in range(p + 1):
         store(system, j, last, where(first_lanes(n - last), load(system, j, last), 0.0))
+        for t in range(last + LANES, system.shape[1], LANES):
+            store(system, j, t, 0.0)
     for t in range(0, n, LANES):
         residual = load_cut(y, t) - load(system, p, t)
         residual = residual * load_cut(root_weights, t) if len(root_weights) else residual
@@ -112,9 +114,6 @@ def to_residuals(root_weights: Array, penalty: float, y: Array, theta: Array, sy
                 store(system, j, t, load(system, j, t) * load_cut(root_weights, t))
     value = total(squares)
     if penalty > 0.0:
-        for j in range(p + 1):
-            for t in range(padded(n), system.shape[1], LANES):
-                store(system, j, t, 0.0)
         for j in range(p):
             system[j, padded(n) + j], system[p, padded(n) + j] = math.sqrt(penalty), -math.sqrt(penalty) * theta[j]
             value += penalty * theta[j] ** 2

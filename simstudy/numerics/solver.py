@@ -7,7 +7,17 @@ accurate, and by QR of J otherwise.
 import math
 
 from simstudy.numerics.arrays import Array
-from simstudy.numerics.factor import cholesky, copy_rows, gram, inverse_form, orthogonalise, row_dot, solve, to_lower
+from simstudy.numerics.factor import (
+    cholesky,
+    copy,
+    copy_rows,
+    gram,
+    inverse_form,
+    orthogonalise,
+    row_dot,
+    solve,
+    to_lower,
+)
 from simstudy.numerics.fits import CAPPED, CONVERGED, NOT_FINITE, STALLED
 from simstudy.numerics.jit import jit_inner, jit_merged
 from simstudy.numerics.problem import Kernel, Objective, Workspace, linearise, to_residuals
@@ -18,12 +28,6 @@ _EPS = 2.0**-52
 # What a fit leaves in the workspace: nothing of use; the system at the solution; or the undamped factor
 # from before a last step that was too short to matter.
 STALE, LINEARISED, FACTORISED = range(3)
-
-
-@jit_merged
-def _copy(source: Array, target: Array) -> None:
-    for j in range(len(source)):
-        target[j] = source[j]
 
 
 @jit_merged
@@ -158,6 +162,15 @@ def _radius_factor(ratio: float, shrunk: bool) -> float:
     return 1.0 / max(0.5, 1.0 - (2.0 * ratio - 1.0) ** 3)
 
 
+@jit_merged
+def _weighted_square(root_weights: Array, y: Array) -> float:
+    squares = broadcast(0.0)
+    for t in range(0, len(y), LANES):
+        value = load_cut(y, t) * load_cut(root_weights, t) if len(root_weights) else load_cut(y, t)
+        squares += value * value
+    return total(squares)
+
+
 @jit_inner
 def minimise(
     kernel: Kernel, objective: Objective, x: Array, y: Array, theta: Array, work: Workspace, known: Array
@@ -167,14 +180,7 @@ def minimise(
     `known` is the kernel's output at the start (p + 1, n), if many fits share it, and otherwise has no rows.
     Returns the objective, the status, the iterations, and what is left in the workspace.
     """
-    p, system = len(theta), work.system
-    squares = broadcast(0.0)
-    for t in range(0, len(y), LANES):
-        weighted = (
-            load_cut(y, t) * load_cut(objective.root_weights, t) if len(objective.root_weights) else load_cut(y, t)
-        )
-        squares += weighted * weighted
-    signal = total(squares)
+    p, system, signal = len(theta), work.system, _weighted_square(objective.root_weights, y)
     for j in range(p):
         theta[j] = min(max(theta[j], objective.lower[j]), objective.upper[j])
         work.scale[j] = 0.0
@@ -212,14 +218,10 @@ def minimise(
                 return value, CONVERGED if _is_flat(objective, work, negligible) else STALLED, iterations, STALE
             radius, damping = 16.0 * radius, damping / 16.0
             continue
-        if (
-            newton
-            and abs(ratio - 1.0) < 0.5
-            and fall < last_fall < math.inf
-            and fall <= min(objective.tol, 1e-8) * value
-        ):
-            # The linear model has just foretold a longer step, so this one need not be tried.
-            _copy(work.trial, theta)
+        # Once the linear model has foretold a longer step, a negligible one need not be tried.
+        is_trusted = newton and abs(ratio - 1.0) < 0.5 and fall < last_fall < math.inf
+        if is_trusted and fall <= min(objective.tol, 1e-8) * value:
+            copy(work.trial, theta)
             return value - fall, CONVERGED, iterations, FACTORISED
 
         new_value = linearise(kernel, objective, x, y, work.trial, system)
@@ -241,7 +243,7 @@ def minimise(
                 ratio, polishing, system_is_current = -math.inf, False, False
         if system_is_current:
             value, last_fall = new_value, fall if newton else math.inf
-            _copy(work.trial, theta)
+            copy(work.trial, theta)
         if done:
             return value, CONVERGED, iterations, LINEARISED if system_is_current else STALE
         if not polishing:

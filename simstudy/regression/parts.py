@@ -113,9 +113,9 @@ def _configure(kind: str, choice: Any, options: dict[str, Any]) -> tuple[Any, di
         value = bases.FunctionBasis(function=choice, **options)
     else:
         return _function(kind, name, choice, options)
-    return value, {field.name: getattr(value, field.name) for field in fields(value)} if is_dataclass(
-        value
-    ) else options
+    if is_dataclass(value):
+        return value, {field.name: getattr(value, field.name) for field in fields(value)}
+    return value, options
 
 
 def _function(kind: str, name: str, function: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -125,7 +125,8 @@ def _function(kind: str, name: str, function: Any, options: dict[str, Any]) -> t
     if parameters and not lacking and not set(offered) & set(parameters):
         _check_options(kind, name, options, parameters)
         return function(**options), options
-    supplied = [*offered, *list(parameters)[: kind == "truth"]]
+    # A truth's first parameter is x, whatever it is called.
+    supplied = [*offered, *list(parameters)[:1]] if kind == "truth" else offered
     own = {key: default for key, default in parameters.items() if key not in supplied}
     _check_options(kind, name, options, own)
     for key in lacking:
@@ -147,16 +148,14 @@ def _estimator(name: str, choice: Any, options: dict[str, Any]) -> tuple[Any, di
 
 def _parameters(function: Callable[..., Any]) -> dict[str, Any]:
     """Each named parameter's default, or MISSING."""
+    if type(function).__name__ == "ufunc":
+        return {}
     try:
         every = inspect.signature(function).parameters.values()
     except ValueError:
         return {}
     named = (each for each in every if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY))
-    return (
-        {}
-        if type(function).__name__ == "ufunc"
-        else {each.name: MISSING if each.default is each.empty else each.default for each in named}
-    )
+    return {each.name: MISSING if each.default is each.empty else each.default for each in named}
 
 
 def _check_options(

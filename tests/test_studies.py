@@ -262,3 +262,29 @@ def test_rows_that_lack_a_role_or_reuse_a_factors_name():
 def test_a_vectorised_estimate_needs_its_axis():
     with pytest.raises(ss.InputError, match="one number for each"):
         run(lambda rng, size: rng.normal(size=(size, 3)), lambda data: {"estimate": data.mean()}, vectorised=True)
+
+
+def test_a_claim_on_a_measure_that_a_failed_cell_lacks_is_inconclusive():
+    results = run(generate, lambda data: data[2], {"n": [2, 5]})
+    verdict = results.verdicts("thetamedian > 0").iloc[0]
+    assert verdict["verdict"] == "inconclusive"
+    assert "not defined at n=2" in verdict["reason"]
+
+
+def test_a_large_cell_is_read_a_column_at_a_time_to_the_same_tables(monkeypatch):
+    def picky(data):
+        if data[0] > 1.5:
+            raise ValueError("too large")
+        return {"estimate": data[1] if data[1] < 2 else np.nan, "positive": data[1] > 0}
+
+    def tables():
+        results = ss.run(ss.Study(generate, {"t": t_interval, "picky": picky}, {"n": [3]}), 200, [0, 1], n_jobs=1)
+        return results.summary("seed"), results.failures(), results.failures(tally=True)
+
+    expected = tables()
+    _, failures, tally = expected
+    assert tally.set_index(["method", "reason"])["count"].to_dict() == dict(failures.value_counts(["method", "reason"]))
+    assert len(tally) == 2
+    monkeypatch.setattr("simstudy.analysis.cells._ROWS_AT_ONCE", 100)
+    for found, wanted in zip(tables(), expected, strict=True):
+        pd.testing.assert_frame_equal(found, wanted, check_exact=True)

@@ -1,14 +1,15 @@
-"""A store's cells as the rows of a table: their labels, and their replicates read a few cells at a time."""
+"""What a store holds for each cell, read a few cells at a time."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow
 
+from simstudy.analysis.catalogue import Entry
 from simstudy.analysis.estimates import Ids
 from simstudy.engine.cells import Columns
 from simstudy.engine.rows import concatenate
@@ -20,67 +21,7 @@ _CELLS_AT_ONCE = 500
 _SEED_SHIFT = 40  # a replicate's id is its seed's position, shifted, plus its index
 
 
-@dataclass(frozen=True)
-class Entry:
-    """One cell, or several that differ only in their seed."""
-
-    labels: dict[str, Any]  # the columns that tell it from the others
-    settings: Mapping[str, Any]
-    keys: tuple[str, ...]
-    seed_positions: tuple[int, ...]
-
-
-def catalogue(manifests: Sequence[Mapping[str, Any]], pooled: bool = False) -> list[Entry]:
-    """The distinct cells of some manifests. Numbers sort by size, and text keeps the study's own order."""
-    largest_first = sorted(manifests, key=lambda manifest: -len(manifest["cells"]))
-    cells: dict[tuple[str, Any], Mapping[str, Any]] = {}
-    for cell in (cell for manifest in largest_first for cell in manifest["cells"]):
-        cells.setdefault((cell["key"], cell["factors"].get("case")), cell)
-    names = _label_names(list(cells.values()))
-    labelled = [({name: _level(cell, name) for name in names}, cell) for cell in cells.values()]
-    texts: dict[str, dict[Any, int]] = {name: {} for name in names}
-
-    def position(name: str, value: Any) -> tuple[int, float]:
-        is_number = isinstance(value, int | float)
-        return (0, value) if is_number else (1, texts[name].setdefault(value, len(texts[name])))
-
-    labelled.sort(key=lambda pair: [position(*item) for item in pair[0].items()])
-    seeds = {seed: index for index, seed in enumerate(sorted({labels["seed"] for labels, _ in labelled}))}
-    groups = defaultdict(list)
-    for labels, cell in labelled:
-        groups[cell["name" if pooled else "key"], labels.get("case")].append((labels, cell))
-    return [
-        Entry(
-            {name: value for name, value in group[0][0].items() if not (pooled and name == "seed")},
-            group[0][1]["settings"],
-            tuple(cell["key"] for _, cell in group),
-            tuple(seeds[labels["seed"]] for labels, _ in group),
-        )
-        for group in groups.values()
-    ]
-
-
-def _level(cell: Mapping[str, Any], name: str) -> Any:
-    value = cell["factors"].get(name, cell["settings"].get(name))
-    return float(value) if value in ("inf", "-inf") else value  # JSON has no number for it
-
-
-def _label_names(cells: Sequence[Mapping[str, Any]]) -> list[str]:
-    """The factors, and any other setting that differs between the cells that have it."""
-    names = dict.fromkeys(name for cell in cells for name in cell["factors"])
-    first: dict[str, Any] = {}
-    for cell in cells:
-        names |= {name: None for name, value in cell["settings"].items() if first.setdefault(name, value) != value}
-    return sorted(names, key=lambda name: (name != "case", name == "seed"))
-
-
-def describe_labels(labels: Mapping[str, Any], among: Sequence[Mapping[str, Any]]) -> str:
-    """A row in words, by the labels that tell it from the others of its case."""
-    same_case = [other for other in among if other.get("case") == labels.get("case")]
-    telling = [
-        name for name, value in labels.items() if name == "case" or any(other.get(name) != value for other in same_case)
-    ]
-    return ", ".join(f"{name}={labels[name]}" for name in telling if labels[name] is not None) or "the only cell"
+Names = tuple[str, ...] | None  # of columns; None stands for all
 
 
 @dataclass(frozen=True)
@@ -88,102 +29,118 @@ class _Chunk:
     """Some cells whose tables are read together. A chunk too large to hold is read a column at a time."""
 
     store: Store
-    read: Callable[[str], dict[str, Columns]]
+    keys: tuple[str, ...]
+    wanted: Names  # the only columns of the replicates that will be asked for
     is_large: bool
+    read: Callable[[tuple[str, ...], str, Names], dict[str, Columns]]
 
-    def table(self, name: str, key: str) -> Columns:
-        return self.read(name)[key]
+    def table(self, name: str, key: str, columns: Names = None) -> Columns:
+        return self.read(self.keys, name, columns)[key]
 
-    def columns(self, key: str, names: Sequence[str] | None) -> Columns:
+    def replicates(self, key: str, names: Sequence[str] | None) -> Columns:
         if self.is_large:
-            columns = self.store.read("replicates", [key], names)[key]
+            table = self.store.read("replicates", [key], names or self.wanted)[key]
             pyarrow.default_memory_pool().release_unused()  # or it keeps as much again as was read
-            return columns
-        table = self.table("replicates", key)
-        return table if names is None else {name: table[name] for name in names if name in table}
+        else:
+            table = self.table("replicates", key, self.wanted)
+        return _only(table, names)
+
+
+def _only(table: Columns, names: Sequence[str] | None) -> Columns:
+    return table if names is None else {name: table[name] for name in names if name in table}
 
 
 @dataclass(frozen=True)
 class CellData:
-    """What the store holds for one entry."""
+    """What the store holds for one entry: `count` replicates, scored at m points in a regression study."""
 
     entry: Entry
     count: int
     _chunk: _Chunk
-
-    @property
-    def is_large(self) -> bool:
-        return self._chunk.is_large
 
     def columns(self, names: Sequence[str] | None = None) -> Columns:
         """Columns of the replicates, seed after seed. One that no replicate has is left out.
 
         So is one that repeats a factor; with other values under a factor's name, it gets another name.
         """
-        columns, labels = self._stored(names), self.entry.labels
-        return {
-            f"{name}_returned" if name in labels else name: values
-            for name, values in columns.items()
-            if name not in labels or any(each == each and each not in (None, labels[name]) for each in values.tolist())
-        }
+        columns, labels = {}, self.entry.labels
+        for name, values in self._stored(names).items():
+            if name not in labels:
+                columns[name] = values
+            elif any(value != labels[name] for value in pd.unique(values[pd.notna(values)]).tolist()):
+                columns[f"{name}_returned"] = values
+        return columns
+
+    def each_column(self) -> Iterator[tuple[str, np.ndarray]]:
+        """The items of `columns()`, for a reader that can let go of one before it takes the next."""
+        if not self._chunk.is_large:
+            yield from self.columns().items()
+            return
+        for name in self._chunk.wanted or self._chunk.store.column_names("replicates", self.entry.keys):
+            yield from self.columns([name]).items()
 
     def _stored(self, names: Sequence[str] | None) -> Columns:
         if len(self.entry.keys) == 1:
-            return self._chunk.columns(self.entry.keys[0], names)
-        pieces = [self._chunk.columns(key, names and [*names, "replicate"]) for key in self.entry.keys]
-        return concatenate(
-            [
-                (len(piece["replicate"]), {name: piece[name] for name in names or piece if name in piece})
-                for piece in pieces
-                if piece
-            ]
-        )
+            return self._chunk.replicates(self.entry.keys[0], names)
+        # A seed may lack every one of the names, so its length is taken from "replicate".
+        with_length = None if names is None else [*names, "replicate"]
+        pieces = [self._chunk.replicates(key, with_length) for key in self.entry.keys]
+        return concatenate([(len(piece["replicate"]), _only(piece, names)) for piece in pieces if piece])
 
     def ids(self) -> Ids:
         """Numbers that are equal where two cells' replicates are paired."""
-        pieces = [
-            self._chunk.columns(key, ["replicate"]).get("replicate", np.empty(0, np.int64)) for key in self.entry.keys
-        ]
-        return np.concatenate(
-            [piece + (seed << _SEED_SHIFT) for piece, seed in zip(pieces, self.entry.seed_positions, strict=True)]
-        )
+        pieces = []
+        for key, seed in zip(self.entry.keys, self.entry.seed_positions, strict=True):
+            indices = self._chunk.replicates(key, ["replicate"]).get("replicate", np.empty(0, np.int64))
+            pieces.append(indices + (seed << _SEED_SHIFT) if seed else indices)
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
     def constants(self) -> dict[str, Any]:
-        tables = (self._chunk.table("cells", key) for key in self.entry.keys)
-        return next(({name: column[0] for name, column in table.items()} for table in tables if table), {})
+        for key in self.entry.keys:
+            if table := self._chunk.table("cells", key):
+                return {name: column[0] for name, column in table.items()}
+        return {}
 
     def samples(self) -> Columns:
         return self._chunk.table("samples", self.entry.keys[0])
 
-    def sums(self) -> Columns:
-        """The per-point sums over all replicates."""
-        tables = [table for key in self.entry.keys if (table := self._chunk.table("points", key))]
-        names = [name for table in tables[:1] for name in table if name not in ("start", "stop")]
-
-        def summed(table: Columns) -> np.ndarray:
-            ends = zip(table["start"].tolist(), table["stop"].tolist(), strict=True)
-            return total(
-                Partial(*pair, np.stack([table[name][row] for name in names])) for row, pair in enumerate(ends)
-            )
-
-        with np.errstate(invalid="ignore"):
-            return dict(zip(names, np.sum([summed(table) for table in tables], axis=0), strict=True)) if tables else {}
+    def sums(self, *names: str) -> Columns:
+        """Sums over all replicates, at each point (m,). The cell must hold at least one replicate."""
+        tables = [self._chunk.table("points", key, ("start", "stop", *names)) for key in self.entry.keys]
+        with np.errstate(invalid="ignore"):  # infinities of either sign
+            sums = np.sum([total(_nodes(table, names)) for table in tables if table], axis=0)
+        return dict(zip(names, sums, strict=True))
 
 
-def read_cells(store: Store, entries: Sequence[Entry]) -> list[CellData]:
-    """Each entry's data. Only the last few tables read stay in memory."""
+def _nodes(points: Columns, names: Sequence[str]) -> Iterator[Partial]:
+    columns = [points[name] for name in names]
+    for start, stop, *sums in zip(points["start"].tolist(), points["stop"].tolist(), *columns, strict=True):
+        yield Partial(start, stop, np.array(sums))
+
+
+def read_cells(store: Store, entries: Sequence[Entry], columns: Sequence[str] | None = None) -> list[CellData]:
+    """Each entry's data, with only those `columns` of its replicates. The last few tables read stay in memory."""
     counts = [sum(map(store.count, entry.keys)) for entry in entries]
+    wanted = None if columns is None else ("replicate", *columns)
 
     @lru_cache(maxsize=6)
-    def read(first: int, last: int, table: str) -> dict[str, Columns]:
-        return store.read(table, [key for entry in entries[first:last] for key in entry.keys])
+    def read(keys: tuple[str, ...], table: str, names: Names) -> dict[str, Columns]:
+        return store.read(table, keys, names)
 
-    first, cells = 0, []
-    while first < len(entries):
-        last, rows = first + 1, counts[first]
-        while last < min(len(entries), first + _CELLS_AT_ONCE) and rows + counts[last] <= _ROWS_AT_ONCE:
-            last, rows = last + 1, rows + counts[last]
-        chunk = _Chunk(store, partial(read, first, last), rows > _ROWS_AT_ONCE)
-        cells += [CellData(entries[index], counts[index], chunk) for index in range(first, last)]
-        first = last
+    cells = []
+    for span in _spans(counts):
+        keys = tuple(key for entry in entries[span] for key in entry.keys)
+        chunk = _Chunk(store, keys, wanted, sum(counts[span]) > _ROWS_AT_ONCE, read)
+        cells += [CellData(entry, count, chunk) for entry, count in zip(entries[span], counts[span], strict=True)]
     return cells
+
+
+def _spans(counts: Sequence[int]) -> Iterator[slice]:
+    """Runs of consecutive cells that are small enough to read together, or else single cells."""
+    first = rows = 0
+    for index, count in enumerate(counts):
+        if index > first and (index - first == _CELLS_AT_ONCE or rows + count > _ROWS_AT_ONCE):
+            yield slice(first, index)
+            first, rows = index, 0
+        rows += count
+    yield slice(first, len(counts))

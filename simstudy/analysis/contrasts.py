@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
 from simstudy.analysis.claims import CONTRASTS
@@ -12,15 +12,24 @@ from simstudy.expressions import Node, walk
 from simstudy.expressions.tree import apply, constant
 
 Labels = Mapping[str, Any]
+Leaf = tuple[int, str]  # a row and one of its columns
 
 
 class Comparison(NamedTuple):
-    """`left` and `right` are trees whose names are (row, column) pairs."""
+    """The names in `left` and `right` are positions in `leaves`, so comparisons of one form have equal trees."""
 
     row: int
     operator: str
     left: Node
     right: Node
+    leaves: tuple[Leaf, ...]
+
+
+class _Level(NamedTuple):
+    """The rows at one level of a factor, by their values of the labels that a sibling must share."""
+
+    shared: list[str]
+    rows: dict[tuple[Any, ...], int]
 
 
 class _NoSuchCell(Exception):
@@ -34,35 +43,36 @@ class Table:
         self.labels, self.selected = labels, list(selected)
         self._is_selected = set(selected)
         self._names = list(dict.fromkeys(name for row in labels for name in row))
-        self._indexes: dict[str, dict[Any, tuple[list[str], dict[tuple[Any, ...], int]]]] = {}
+        self._indexes: dict[str, dict[Any, _Level]] = {}
 
     def comparisons(self, claimed: Sequence[Node]) -> list[Comparison]:
-        found: dict[tuple[str, Node, Node], Comparison] = {}
+        """The distinct comparisons that the claimed ones make of the selected rows."""
+        found: dict[tuple[Any, ...], Comparison] = {}
         for row in self.selected:
             for node in claimed:
+                leaves: dict[Leaf, int] = {}
                 try:
-                    left, right = (self._spell(side, row) for side in node.arguments)
+                    left, right = (self._spell(side, row, leaves) for side in node.arguments)
                 except _NoSuchCell:
                     continue
-                if not self._compares_with_itself(node, row):
-                    found.setdefault((node.kind, left, right), Comparison(row, node.kind, left, right))
+                if not self._is_baseline(row, node):
+                    comparison = Comparison(row, node.kind, left, right, tuple(leaves))
+                    found.setdefault((node.kind, left, right, comparison.leaves), comparison)
         return list(found.values())
 
-    def _compares_with_itself(self, node: Node, row: int) -> bool:
-        """Whether this row is the very baseline of "imse > at(imse, model_size, 3)"."""
-        fixed = {(each.arguments[1].value, each.arguments[2].value) for each in walk(node) if each.kind == "at"}
-        stripped, free = [node], False
-        while stripped:
-            each = stripped.pop()
-            free |= each.kind == "name"
-            stripped += each.arguments if each.kind != "at" else ()
-        return free and bool(fixed) and all(self.labels[row].get(factor) == level for factor, level in fixed)
+    def _is_baseline(self, row: int, node: Node) -> bool:
+        """Whether this row is the very one that "imse > at(imse, model_size, 3)" compares the others with."""
+        fixed = _fixed_levels(node)
+        return bool(fixed) and all(self.labels[row].get(factor) == level for factor, level in fixed)
 
-    def _spell(self, node: Node, row: int) -> Node:
+    def _spell(self, node: Node, row: int, leaves: dict[Leaf, int]) -> Node:
+        """The tree without its contrasts. Each row and column that it uses is numbered in `leaves`."""
         if node.kind == "name":
-            return Node("name", value=(row, node.value))
+            return Node("name", value=leaves.setdefault((row, node.value), len(leaves)))
+        if not node.arguments:
+            return node
         if node.kind not in dict(CONTRASTS):
-            return apply(node.kind, *(self._spell(each, row) for each in node.arguments)) if node.arguments else node
+            return apply(node.kind, *(self._spell(each, row, leaves) for each in node.arguments))
         inner, factor = node.arguments[0], node.arguments[1].value
         if node.arguments[1].kind != "name" or factor not in self._names:
             raise unknown(f"factor in {node.kind}():", factor, self._names)
@@ -70,28 +80,15 @@ class Table:
             level = node.arguments[2].value
             if level not in self._index(factor):
                 raise unknown(f"level of `{factor}`:", level, self._index(factor))
-            return self._spell(inner, self._sibling(row, factor, level))
+            return self._spell(inner, self._sibling(row, factor, level), leaves)
         ladder = self._ladder(row, factor)
         if len(ladder) < 2 or ladder[-1] == row:
             raise _NoSuchCell
         if node.kind == "slope":
-            return self._slope(inner, factor, ladder)
-        above = self._spell(inner, ladder[ladder.index(row) + 1])
-        return apply("-" if node.kind == "diff" else "/", above, self._spell(inner, row))
-
-    def _slope(self, inner: Node, factor: str, ladder: list[int]) -> Node:
-        """Least squares of log(inner) on log(factor)."""
-        levels = [self.labels[row][factor] for row in ladder]
-        if not all(isinstance(level, int | float) and level > 0 for level in levels):
-            raise InputError(f"slope() needs levels of `{factor}` above 0; select those with `where`.")
-        logs = [math.log(level) for level in levels]
-        centred = [each - sum(logs) / len(logs) for each in logs]
-        weights = [constant(each / sum(other**2 for other in centred)) for each in centred]
-        terms = [
-            apply("*", weight, apply("log", self._spell(inner, row)))
-            for weight, row in zip(weights, ladder, strict=True)
-        ]
-        return reduce(lambda total, term: apply("+", total, term), terms)
+            levels = [self.labels[each][factor] for each in ladder]
+            return _slope(factor, levels, [self._spell(inner, each, leaves) for each in ladder])
+        above = self._spell(inner, ladder[ladder.index(row) + 1], leaves)
+        return apply("-" if node.kind == "diff" else "/", above, self._spell(inner, row, leaves))
 
     def _ladder(self, row: int, factor: str) -> list[int]:
         """The selected rows that differ from this one in the factor alone, in the order of its levels."""
@@ -105,33 +102,52 @@ class Table:
         return rows if row in rows else []
 
     def _sibling(self, row: int, factor: str, level: Any) -> int:
-        names, rows = self._index(factor)[level]
-        key = tuple(self.labels[row].get(name) for name in names)
+        shared, rows = self._index(factor)[level]
+        key = tuple(map(self.labels[row].get, shared))
         if key not in rows:
             raise _NoSuchCell
         return rows[key]
 
-    def _index(self, factor: str) -> dict[Any, tuple[list[str], dict[tuple[Any, ...], int]]]:
-        """For each level, the labels that a sibling must share, and the rows by those labels.
-
-        What a level settles need not be shared: a case's overrides, or a part's own options.
-        """
+    def _index(self, factor: str) -> dict[Any, _Level]:
+        """The factor's levels: numbers by size, and text as it first appears."""
         if factor not in self._indexes:
-            by_level = defaultdict(list)
+            rows = defaultdict(list)
             for row, labels in enumerate(self.labels):
                 if labels.get(factor) is not None:
-                    by_level[labels[factor]].append(row)
-            numeric = all(isinstance(level, int | float) for level in by_level)
-            self._indexes[factor] = {}
-            for level in sorted(by_level) if numeric else by_level:
-                rows = by_level[level]
-                names = [name for name in self._names if name != factor and not self._settles(factor, name, rows)]
-                self._indexes[factor][level] = (
-                    names,
-                    {tuple(self.labels[row].get(name) for name in names): row for row in rows},
-                )
+                    rows[labels[factor]].append(row)
+            is_numeric = all(isinstance(level, int | float) for level in rows)
+            levels = sorted(rows) if is_numeric else list(rows)
+            self._indexes[factor] = {level: self._level(factor, rows[level]) for level in levels}
         return self._indexes[factor]
+
+    def _level(self, factor: str, rows: list[int]) -> _Level:
+        """What a level settles need not be shared: a case's overrides, or a part's own options."""
+        shared = [name for name in self._names if name != factor and not self._settles(factor, name, rows)]
+        return _Level(shared, {tuple(map(self.labels[row].get, shared)): row for row in rows})
 
     def _settles(self, factor: str, name: str, rows: list[int]) -> bool:
         belongs = factor == "case" or name.startswith((factor + ".", factor + "_"))
         return belongs and len({self.labels[row].get(name) for row in rows}) == 1
+
+
+@lru_cache(maxsize=16)
+def _fixed_levels(node: Node) -> set[tuple[str, Any]]:
+    """The (factor, level) of each at(), if the comparison also names something outside them."""
+    if not _has_free_name(node):
+        return set()
+    return {(each.arguments[1].value, each.arguments[2].value) for each in walk(node) if each.kind == "at"}
+
+
+def _has_free_name(node: Node) -> bool:
+    return node.kind == "name" or (node.kind != "at" and any(map(_has_free_name, node.arguments)))
+
+
+def _slope(factor: str, levels: Sequence[Any], values: Sequence[Node]) -> Node:
+    """The least-squares slope of log(value) on log(level): Σ c·log(value) / Σ c², with c the centred log levels."""
+    if not all(isinstance(level, int | float) and level > 0 for level in levels):
+        raise InputError(f"slope() needs levels of `{factor}` above 0; select those with `where`.")
+    logs = [math.log(level) for level in levels]
+    centred = [each - sum(logs) / len(logs) for each in logs]
+    squares = sum(each**2 for each in centred)
+    terms = [apply("*", constant(c / squares), apply("log", value)) for c, value in zip(centred, values, strict=True)]
+    return reduce(lambda total, term: apply("+", total, term), terms)

@@ -7,6 +7,7 @@ the one formula behind every Monte Carlo standard error.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +36,7 @@ class Estimate:
     caveat: str | None = None
     skew: float = 0.0  # Σ influence³ / Σ influence², once condensed
 
-    @property
+    @cached_property
     def mcse(self) -> float:
         if not math.isfinite(self.value):
             return math.nan
@@ -58,7 +59,8 @@ class Estimate:
         a ratio can undo the skew.
         """
         shift = z * z * self.condensed().skew / 2
-        half, least = math.hypot(z * self.mcse, shift), max(z * self.mcse, z * z * self.resolution)
+        half = math.hypot(z * self.mcse, shift)
+        least = max(z * self.mcse, z * z * self.resolution)
         return self.value - max(half - shift, least), self.value + max(half + shift, least)
 
 
@@ -71,13 +73,15 @@ def sum_of_products(first: Array, second: Array) -> float:
 
 
 def mean(values: Array, ids: Ids | None = None, *, proportion: bool = False, ddof: int = 1) -> Estimate:
+    """The mean of R values (R,). Each has the influence (value - mean) / √(R (R - ddof))."""
     count = len(values)
     if not count:
         return UNDEFINED
     low, high = float(values.min()), float(values.max())
     if not math.isfinite(high - low):
-        caveat = None if low == high else "it is infinite in some replicates"
-        return Estimate(low + high if low != high else low, caveat=caveat)
+        if low == high:
+            return Estimate(low)
+        return Estimate(low + high, caveat="it is infinite in some replicates")
     value = low if low == high else float(values.mean())
     if count == 1:
         return Estimate(value, loose=math.nan)
@@ -85,10 +89,15 @@ def mean(values: Array, ids: Ids | None = None, *, proportion: bool = False, ddo
     influence /= math.sqrt(count * (count - ddof))
     if proportion:
         return Estimate(value, influence, ids, resolution=1 / count)
-    total = abs(value) * count if low >= 0 or high <= 0 else float(np.abs(values).sum())
-    share = max(high, -low) / total if total else 0.0
-    caveat = f"one replicate supplies {share:.0%} of it" if share > max(0.05, 20 / count) else None
-    return Estimate(value, influence, ids, caveat=caveat)
+    has_one_sign = low >= 0 or high <= 0
+    total = abs(value) * count if has_one_sign else float(np.abs(values).sum())
+    return Estimate(value, influence, ids, caveat=_dominance(max(high, -low), total, count))
+
+
+def _dominance(largest: float, total: float, count: int) -> str | None:
+    """A caveat, if the largest of `count` magnitudes is too great a share of their total."""
+    share = largest / total if total else 0.0
+    return f"one replicate supplies {share:.0%} of it" if share > max(0.05, 20 / count) else None
 
 
 def median(values: Array, ids: Ids | None = None) -> Estimate:
@@ -96,20 +105,23 @@ def median(values: Array, ids: Ids | None = None) -> Estimate:
     count = len(values)
     if not count or np.isnan(values).any():
         return UNDEFINED
-    middle, reach = (count - 1) / 2, math.sqrt(count)  # two standard deviations of the median's rank
-    ranks = [
-        max(0, round(middle - reach)),
-        math.floor(middle),
-        math.ceil(middle),
-        min(count - 1, round(middle + reach)),
-    ]
-    low, left, right, high = np.partition(values, ranks)[ranks].tolist()
+    middle = (count - 1) / 2
+    reach = math.sqrt(count)  # two standard deviations of the median's rank
+    first, last = max(0, round(middle - reach)), min(count - 1, round(middle + reach))
+    central = _order_statistics(values, first, last)
+    low, left, right, high = central[[0, math.floor(middle) - first, math.ceil(middle) - first, -1]].tolist()
     value = left if left == right else (left + right) / 2
     if count == 1 or not math.isfinite(high - low):
         return Estimate(value, loose=0.0 if count > 1 and low == high else math.nan)
-    influence = np.sign(values - value)
-    influence *= (high - low) / (ranks[3] - ranks[0]) / 2
-    return Estimate(value, influence, ids)
+    signs = (values > value).view(np.int8) - (values < value).view(np.int8)  # several times faster than np.sign
+    return Estimate(value, signs * ((high - low) / (last - first) / 2), ids)
+
+
+def _order_statistics(values: Array, first: int, last: int) -> Array:
+    """The values of ranks `first` to `last`, in order. NumPy vectorises a partition only at a single rank."""
+    upper = np.partition(values, first)[first:]
+    upper.partition(last - first)
+    return np.sort(upper[: last - first + 1])
 
 
 def combine(value: float, terms: Sequence[tuple[float, Estimate]]) -> Estimate:
@@ -118,22 +130,38 @@ def combine(value: float, terms: Sequence[tuple[float, Estimate]]) -> Estimate:
     caveat = next((term.caveat for _, term in terms if term.caveat), None)
     if not math.isfinite(value):
         return Estimate(value, caveat=caveat)
-    random = [(slope, term) for slope, term in terms if len(term.influence)]
-    ids, influence = None, np.empty(0)
-    if random:
-        every = [term.ids for _, term in random if term.ids is not None]
-        aligned = all(other is every[0] or np.array_equal(other, every[0]) for other in every[1:])
-        ids = None if not every else every[0] if aligned else np.unique(np.concatenate(every))
-        influence = np.zeros(len(random[0][1].influence if ids is None else ids))
-        for slope, term in random:
-            where = slice(None) if aligned or ids is None or term.ids is None else np.searchsorted(ids, term.ids)
-            with np.errstate(invalid="ignore", over="ignore"):
-                influence[where] += slope * term.influence
+    influence, ids = _chained_influence([(slope, term) for slope, term in terms if len(term.influence)])
+    # Terms at zero are skipped, because an infinite slope would turn them into NaN.
+    loose = sum(abs(slope) * term.loose for slope, term in terms if term.loose)
+    resolution = sum(abs(slope) * term.resolution for slope, term in terms if term.resolution)
+    slack = sum(abs(slope) * term.slack for slope, term in terms if term.slack)
+    return Estimate(value, influence, ids, loose, resolution, slack, caveat)
 
-    def added(name: str) -> float:
-        return sum(abs(slope) * getattr(term, name) for slope, term in terms if getattr(term, name))
 
-    return Estimate(value, influence, ids, added("loose"), added("resolution"), added("slack"), caveat)
+@np.errstate(invalid="ignore", over="ignore")
+def _chained_influence(terms: Sequence[tuple[float, Estimate]]) -> tuple[Array, Ids | None]:
+    """Σ slope · influence, replicate by replicate, and the replicates that any of the terms has."""
+    if not terms:
+        return np.empty(0), None
+    known = [term.ids for _, term in terms if term.ids is not None]
+    if all(ids is known[0] or np.array_equal(ids, known[0]) for ids in known):
+        (slope, term), *others = terms
+        influence = slope * term.influence
+        for slope, term in others:
+            influence += slope * term.influence
+        return influence, known[0] if known else None
+    every = distinct(np.concatenate(known))
+    influence = np.zeros(len(every))
+    for slope, term in terms:
+        positions = slice(None) if term.ids is None else np.searchsorted(every, term.ids)
+        influence[positions] += slope * term.influence
+    return influence, every
+
+
+def distinct(ids: Ids) -> Ids:
+    """As `np.unique`, which takes many times longer over ids that are nearly in order."""
+    ids = np.sort(ids, kind="stable")
+    return ids[np.diff(ids, prepend=-1) > 0]
 
 
 def ratio(top: Estimate, bottom: Estimate) -> Estimate:
@@ -149,6 +177,7 @@ def square_root(estimate: Estimate) -> Estimate:
 
 
 def with_failures(estimate: Estimate, failed: int) -> Estimate:
+    """The estimate, with slack for `failed` replicates that are each as extreme as any seen."""
     if not failed or not len(estimate.influence):
         return estimate
     extreme = max(float(estimate.influence.max()), -float(estimate.influence.min()), estimate.resolution)

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
+import pandas as pd
 
 from simstudy.analysis.estimates import (
     UNDEFINED,
@@ -21,8 +22,6 @@ from simstudy.analysis.estimates import (
 from simstudy.errors import number, one_of
 
 ROLES = ("estimate", "estimand", "se", "df", "lower", "upper", "p_value")
-STANDARD = ("bias", "rbias", "empse", "mse", "relprec", "modelse", "relerror", "coverage", "becover", "power")
-DESCRIPTIVE = ("thetamean", "thetamedian", "se2mean", "se2median")
 
 
 @dataclass(frozen=True)
@@ -48,125 +47,197 @@ class Options:
 
 @dataclass(frozen=True)
 class Sample:
-    """One method's usable replicates: a column for each of the ROLES that it has."""
+    """One method's R usable replicates: a column (R,) for each of the ROLES that it has.
+
+    ids: which replicates they are, if the sample is to be compared with another.
+    """
 
     columns: Mapping[str, Array]
-    ids: Ids
+    count: int
     options: Options
+    ids: Ids | None = None
 
     def has(self, *roles: str) -> bool:
-        return len(self.ids) > 0 and all(role in self.columns for role in roles)
+        return self.count > 0 and all(role in self.columns for role in roles)
 
-    @cached_property
     def errors(self) -> Array:
         """Estimates about their true value, so that a truth which varies adds nothing to their spread."""
         return self.columns["estimate"] - self.columns.get("estimand", 0.0)
 
     def limits(self, wald: bool = False) -> tuple[Array, Array] | None:
-        from scipy.special import stdtrit
-
-        if self.has("lower", "upper") and not (wald and self.has("estimate", "se")):
+        """The intervals as given, or else estimate ± t·se. `wald` prefers estimate ± z·se to either."""
+        has_se = self.has("estimate", "se")
+        if self.has("lower", "upper") and not (wald and has_se):
             return self.columns["lower"], self.columns["upper"]
-        if not self.has("estimate", "se"):
+        if not has_se:
             return None
-        df, positions = np.unique(np.inf if wald else self.columns.get("df", np.inf), return_inverse=True)
-        half_width = stdtrit(df, 0.5 + self.options.level / 2)[positions] * self.columns["se"]
+        df = np.array([np.inf]) if wald or not self.has("df") else self.columns["df"]
+        half_width = _t_quantiles(df, 0.5 + self.options.level / 2) * self.columns["se"]
         return self.columns["estimate"] - half_width, self.columns["estimate"] + half_width
 
     @cached_property
     def variance(self) -> Estimate:
-        count = len(self.ids)
-        if not self.has("estimate") or count < 2:
+        if not self.has("estimate") or self.count < 2:
             return UNDEFINED
-        return mean((self.errors - mean(self.errors).value) ** 2 * (count / (count - 1)), self.ids)
+        squares = self.errors()
+        squares -= mean(squares).value
+        squares **= 2
+        squares *= self.count / (self.count - 1)
+        return mean(squares, self.ids)
+
+
+def _t_quantiles(df: Array, probability: float) -> Array:
+    """A quantile takes a microsecond, so each distinct one is found once."""
+    from scipy.special import stdtrit
+
+    if df.min() == df.max():
+        return stdtrit(df[0], probability)
+    positions, distinct = pd.factorize(df, use_na_sentinel=False)
+    return stdtrit(distinct, probability)[positions]
+
+
+def bias(sample: Sample) -> Estimate:
+    return mean(sample.errors(), sample.ids) if sample.has("estimate", "estimand") else UNDEFINED
+
+
+def rbias(sample: Sample) -> Estimate:
+    """The mean of error / estimand."""
+    if not (sample.has("estimate", "estimand") and sample.columns["estimand"].all()):
+        return UNDEFINED
+    return mean(sample.errors() / sample.columns["estimand"], sample.ids)
+
+
+def empse(sample: Sample) -> Estimate:
+    """The standard deviation of the estimates."""
+    spread = square_root(sample.variance)
+    if _wants_textbook(sample, spread):
+        return _with_mcse(spread, spread.value / math.sqrt(2 * (sample.count - 1)))
+    return spread
+
+
+def mse(sample: Sample) -> Estimate:
+    return mean(sample.errors() ** 2, sample.ids) if sample.has("estimate", "estimand") else UNDEFINED
+
+
+def relprec(sample: Sample, reference: Sample | None) -> Estimate:
+    """100 (the reference's variance / this variance - 1)."""
+    if reference is None or not (reference.has("estimate") and sample.has("estimate")):
+        return UNDEFINED
+    if reference is sample:
+        return Estimate(0.0)
+    share = ratio(reference.variance, sample.variance)
+    gain = _percent_above_one(share)
+    if _wants_textbook(sample, gain):
+        return _with_mcse(gain, 200 * share.value * math.sqrt(_unshared(sample, reference) / (sample.count - 1)))
+    return gain
+
+
+def modelse(sample: Sample) -> Estimate:
+    """The root of the mean of se²."""
+    return square_root(se2mean(sample))
+
+
+def relerror(sample: Sample) -> Estimate:
+    """100 (modelse / empse - 1)."""
+    squared, variance = se2mean(sample), sample.variance
+    share = square_root(ratio(squared, variance))
+    error = _percent_above_one(share)
+    if _wants_textbook(sample, error):
+        relative = squared.mcse / (2 * squared.value) if squared.value else 0.0  # modelse's MCSE over itself
+        return _with_mcse(error, 100 * share.value * math.sqrt(relative**2 + 0.5 / (sample.count - 1)))
+    return error
+
+
+def coverage(sample: Sample) -> Estimate:
+    return _share_holding(sample, sample.columns["estimand"]) if sample.has("estimand") else UNDEFINED
+
+
+def becover(sample: Sample) -> Estimate:
+    """The coverage of the estimand plus the bias."""
+    if not sample.has("estimate"):
+        return UNDEFINED
+    return _share_holding(sample, sample.columns.get("estimand", 0.0) + sample.errors().mean())
+
+
+def power(sample: Sample) -> Estimate:
+    """The share of replicates that reject the null."""
+    options = sample.options
+    if sample.has("p_value"):
+        return _proportion(sample, sample.columns["p_value"] <= round(1 - options.level, 14))
+    limits = sample.limits(wald=options.power == "wald")
+    if limits is None:
+        return UNDEFINED
+    lower, upper = limits
+    return _proportion(sample, (options.null < lower) | (upper < options.null))
+
+
+def thetamean(sample: Sample) -> Estimate:
+    return mean(sample.columns["estimate"], sample.ids) if sample.has("estimate") else UNDEFINED
+
+
+def thetamedian(sample: Sample) -> Estimate:
+    return median(sample.columns["estimate"], sample.ids) if sample.has("estimate") else UNDEFINED
+
+
+def se2mean(sample: Sample) -> Estimate:
+    return mean(sample.columns["se"] ** 2, sample.ids) if sample.has("se") else UNDEFINED
+
+
+def se2median(sample: Sample) -> Estimate:
+    return median(sample.columns["se"] ** 2, sample.ids) if sample.has("se") else UNDEFINED
+
+
+_STANDARD = (bias, rbias, empse, mse, relprec, modelse, relerror, coverage, becover, power)
+_DESCRIPTIVE = (thetamean, thetamedian, se2mean, se2median)
+NAMES = tuple(measure.__name__ for measure in (*_STANDARD, *_DESCRIPTIVE))
 
 
 def standard_measures(sample: Sample, reference: Sample | None) -> dict[str, Callable[[], Estimate]]:
-    """Every measure, undefined where the sample lacks what it needs."""
-    columns, ids, options, count = sample.columns, sample.ids, sample.options, len(sample.ids)
+    """Every measure, undefined where the sample lacks what it needs. Only estimates are described."""
+    chosen: tuple[Callable[..., Estimate], ...] = (*_STANDARD, *_DESCRIPTIVE) if sample.has("estimate") else _STANDARD
+    measures: dict[str, Callable[[], Estimate]] = {measure.__name__: partial(measure, sample) for measure in chosen}
+    measures["relprec"] = partial(relprec, sample, reference)
+    return measures
 
-    def given(*roles: str, then: Callable[[], Estimate]) -> Callable[[], Estimate]:
-        return then if sample.has(*roles) else lambda: UNDEFINED
 
-    def textbook(estimate: Estimate, mcse: Callable[[], float]) -> Estimate:
-        use = options.mcse == "normal" and math.isfinite(estimate.value)
-        return Estimate(estimate.value, loose=mcse(), caveat=estimate.caveat) if use else estimate
+def average(values: Array, ids: Ids | None) -> Estimate:
+    """The mean of any other number. One that is always 0 or 1 is a proportion."""
+    present = ~np.isnan(values)
+    if not present.all():
+        values, ids = values[present], None if ids is None else ids[present]
+    return mean(values, ids, proportion=bool(((values == 0) | (values == 1)).all()))
 
-    def proportion(hits: np.ndarray) -> Estimate:
-        return mean(hits.astype(float), ids, proportion=True, ddof=0)
 
-    def holds(value: Array | float) -> Estimate:
-        limits = sample.limits()
-        return UNDEFINED if limits is None else proportion((limits[0] <= value) & (value <= limits[1]))
+def _share_holding(sample: Sample, value: Array | float) -> Estimate:
+    limits = sample.limits()
+    if limits is None:
+        return UNDEFINED
+    lower, upper = limits
+    return _proportion(sample, (lower <= value) & (value <= upper))
 
-    def empse() -> Estimate:
-        spread = square_root(sample.variance)
-        return textbook(spread, lambda: spread.value / math.sqrt(2 * (count - 1)))
 
-    def modelse() -> Estimate:
-        return square_root(mean(columns["se"] ** 2, ids))
-
-    def relerror() -> Estimate:
-        model = modelse()
-        share = ratio(model, square_root(sample.variance))
-        relative = model.mcse / model.value if model.value else 0.0
-        return textbook(
-            _percent_above_one(share), lambda: 100 * share.value * math.sqrt(relative**2 + 0.5 / (count - 1))
-        )
-
-    def relprec() -> Estimate:
-        if reference is None or not reference.has("estimate"):
-            return UNDEFINED
-        if reference is sample:
-            return Estimate(0.0)
-        share, other = ratio(reference.variance, sample.variance), reference
-        return textbook(
-            _percent_above_one(share),
-            lambda: 200 * share.value * math.sqrt(_unshared(sample, other) / (count - 1)),
-        )
-
-    def power() -> Estimate:
-        if sample.has("p_value"):
-            return proportion(columns["p_value"] <= round(1 - options.level, 14))
-        limits = sample.limits(wald=options.power == "wald")
-        return UNDEFINED if limits is None else proportion((options.null < limits[0]) | (limits[1] < options.null))
-
-    def rbias() -> Estimate:
-        return mean(sample.errors / columns["estimand"], ids) if columns["estimand"].all() else UNDEFINED
-
-    return {
-        "bias": given("estimate", "estimand", then=lambda: mean(sample.errors, ids)),
-        "rbias": given("estimate", "estimand", then=rbias),
-        "empse": given("estimate", then=empse),
-        "mse": given("estimate", "estimand", then=lambda: mean(sample.errors**2, ids)),
-        "relprec": given("estimate", then=relprec),
-        "modelse": given("se", then=modelse),
-        "relerror": given("estimate", "se", then=relerror),
-        "coverage": given("estimand", then=lambda: holds(columns["estimand"])),
-        "becover": given("estimate", then=lambda: holds(columns.get("estimand", 0.0) + sample.errors.mean())),
-        "power": power,
-        "thetamean": given("estimate", then=lambda: mean(columns["estimate"], ids)),
-        "thetamedian": given("estimate", then=lambda: median(columns["estimate"], ids)),
-        "se2mean": given("se", then=lambda: mean(columns["se"] ** 2, ids)),
-        "se2median": given("se", then=lambda: median(columns["se"] ** 2, ids)),
-    }
+def _proportion(sample: Sample, hits: np.ndarray) -> Estimate:
+    return mean(hits, sample.ids, proportion=True, ddof=0)
 
 
 def _percent_above_one(share: Estimate) -> Estimate:
     return combine(100 * (share.value - 1), [(100, share)])
 
 
+def _wants_textbook(sample: Sample, estimate: Estimate) -> bool:
+    return sample.options.mcse == "normal" and math.isfinite(estimate.value)
+
+
+def _with_mcse(estimate: Estimate, mcse: float) -> Estimate:
+    return Estimate(estimate.value, loose=mcse, caveat=estimate.caveat)
+
+
 def _unshared(first: Sample, second: Sample) -> float:
     """1 - ρ², with ρ the correlation over the replicates that both methods completed."""
+    assert first.ids is not None and second.ids is not None
     _, left, right = np.intersect1d(first.ids, second.ids, return_indices=True)
     if len(left) < 2:
         return 1.0
     with np.errstate(all="ignore"):
-        return float(np.maximum(0.0, 1 - np.corrcoef(first.errors[left], second.errors[right])[0, 1] ** 2))
-
-
-def average(values: Array, ids: Ids) -> Estimate:
-    """The mean of any other number. One that is always 0 or 1 is a proportion."""
-    present = ~np.isnan(values)
-    values, ids = values[present], ids[present]
-    return mean(values, ids, proportion=bool(np.isin(values, (0, 1)).all()))
+        correlation = np.corrcoef(first.errors()[left], second.errors()[right])[0, 1]
+    return float(np.maximum(0.0, 1 - correlation**2))

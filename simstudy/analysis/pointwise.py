@@ -1,10 +1,14 @@
 """The measures of a regression study at each scored point, from sums over replicates."""
 
+import math
 import re
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from simstudy.analysis.cells import CellData
+from simstudy.analysis.estimates import Estimate
 from simstudy.engine.cells import Columns
 
 MEASURES = (
@@ -18,60 +22,94 @@ MEASURES = (
     "coverage",
     "non_estimable",
 )
-PROPORTIONS = ("coverage", "non_estimable")
+_PROPORTIONS = ("coverage", "non_estimable")
+_SIGNED = ("prediction", "bias", "bias2")  # their MCSE may well exceed them
+_POWERS = ("d", "d2", "d3", "d4", "v", "v2", "vd", "vd2")
+_CANCELLED = 1e-13  # a variance this small beside its mean square is round-off
 
 
-def coordinates(columns: Columns) -> list[str]:
+def coordinates(columns: Mapping[str, Any]) -> list[str]:
+    """The names of the inputs: x, or x1, x2, ..."""
     return [name for name in columns if re.fullmatch(r"x\d*", name) and columns[name] is not None]
 
 
 def pointwise_columns(data: CellData) -> Columns:
-    """Each measure and its MCSE (m,). `imse` here is the mean squared error at the point.
-
-    With z a prediction less its mean, the influence of the variance is z², of the squared error
-    z² + 2 z·bias, and of the variance ratio (v - ratio·z²)/variance; their variances follow from moments.
-    """
-    constants, sums = data.constants(), data.sums()
-    count = int(np.count_nonzero(~np.isnan(data.columns(["ise"]).get("ise", np.empty(0)))))
+    """Each measure and its MCSE (m,). `imse` here is the mean squared error at the point."""
+    ise = data.columns(["ise"]).get("ise", np.empty(0))
+    count = int(np.count_nonzero(~np.isnan(ise)))
     if not count:
         return {}
-    floor = constants["round_off"]
+    constants = data.constants()
+    points = len(constants["weights"])
+    columns = {name: constants[name] for name in coordinates(constants)}
+    columns |= {
+        "weight": constants["weights"],
+        "true_value": constants["truth"],
+        "reps": np.full(points, data.count),
+        "n_failed": np.full(points, data.count - count),
+    }
+    sums = data.sums(*_POWERS, "covered", "non_estimable")
     with np.errstate(all="ignore"):
-        d, d2, d3, d4, v, v2, vd, vd2 = (sums[name] / count for name in ("d", "d2", "d3", "d4", "v", "v2", "vd", "vd2"))
-        bias, free = constants["centre"] - constants["truth"] + d, count - 1 or np.nan
-        second = d2 - d**2
-        random = second > np.maximum(floor, 1e-13 * d2)
-        second = np.where(random, second, 0)
-        third = np.where(random, d3 - 3 * d * d2 + 2 * d**3, 0)
-        excess = np.where(random, d4 - 4 * d * d3 + 6 * d**2 * d2 - 3 * d**4 - second**2, 0)  # Var z²
-        variance, mse = second * count / free, second + bias**2
-        spread = np.where(v2 - v**2 <= 1e-13 * v2, 0, v2 - v**2)  # Var v
-        covariance = np.where(spread > 0, vd2 - 2 * d * vd + d**2 * v - v * second, 0)  # of v and z²
-        ratio = np.where(random, v / variance, np.nan)
-        lost = sums["non_estimable"] / count
-        coverage = np.where(random & ~np.isnan(v), sums["covered"] / (count - sums["non_estimable"]), np.nan)
-        measures = {
-            "prediction": (constants["centre"] + d, second),
-            "bias": (np.where(mse <= floor, 0, bias), second),
-            "imse": (np.where(mse <= floor, 0, mse), excess + 4 * bias * third + 4 * bias**2 * second),
-            "bias2": (
-                np.where(mse <= floor, 0, mse - variance),
-                4 * bias**2 * second + 2 * second**2 / count,
-            ),
-            "var_empirical": (variance, excess),
-            "var_estimated": (np.where(v <= floor, 0, v), np.where(v <= floor, 0, spread)),
-            "var_ratio": (ratio, (spread - 2 * ratio * covariance + ratio**2 * excess) / variance**2),
-            "coverage": (coverage, coverage * (1 - coverage) / (1 - lost)),
-            "non_estimable": (lost, lost * (1 - lost)),
-        }
-        columns = {name: constants[name] for name in coordinates(constants)}
-        columns |= {
-            "weight": constants["weights"],
-            "true_value": constants["truth"],
-            "reps": np.full(len(d), data.count),
-        }
-        columns["n_failed"] = np.full(len(d), data.count - count)
-        for name, (value, influence_variance) in measures.items():
-            mcse = np.sqrt(np.maximum(influence_variance, 0) / free)
-            columns[name], columns[f"{name}_mcse"] = value, np.where(np.isfinite(value), mcse, np.nan)
+        for name, (value, influence_variance) in _measures(sums, constants, count).items():
+            mcse = np.sqrt(np.maximum(influence_variance, 0) / (count - 1 or np.nan))
+            columns[name] = value
+            columns[f"{name}_mcse"] = np.where(np.isfinite(value), mcse, np.nan)
     return columns
+
+
+def _measures(sums: Columns, constants: Mapping[str, Any], count: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Each measure (m,), and the variance of its influence over the `count` replicates (m,).
+
+    The sums are of powers of d, a prediction less the centre, and of v, its estimated variance. With
+    z = d - mean d, the influence of the variance is z², of the squared error z² + 2 z·bias, and of the
+    variance ratio (v - ratio·z²)/variance; their variances follow from moments.
+    """
+    d, d2, d3, d4, v, v2, vd, vd2 = (sums[name] / count for name in _POWERS)
+    floor = constants["round_off"]
+
+    is_random = d2 - d**2 > np.maximum(floor, _CANCELLED * d2)
+    z2 = np.where(is_random, d2 - d**2, 0)
+    z3 = np.where(is_random, d3 - 3 * d * d2 + 2 * d**3, 0)
+    var_z2 = np.where(is_random, d4 - 4 * d * d3 + 6 * d**2 * d2 - 3 * d**4 - z2**2, 0)
+    var_v = np.where(v2 - v**2 <= _CANCELLED * v2, 0, v2 - v**2)
+    cov_v_z2 = np.where(var_v > 0, vd2 - 2 * d * vd + d**2 * v - v * z2, 0)
+
+    bias = constants["centre"] - constants["truth"] + d
+    variance = z2 * count / (count - 1 or np.nan)
+    mse = z2 + bias**2
+    is_exact = mse <= floor
+    ratio = np.where(is_random, v / variance, np.nan)
+    lost = sums["non_estimable"] / count
+    coverage = np.where(is_random & ~np.isnan(v), sums["covered"] / (count - sums["non_estimable"]), np.nan)
+    return {
+        "prediction": (constants["centre"] + d, z2),
+        "bias": (np.where(is_exact, 0, bias), z2),
+        "imse": (np.where(is_exact, 0, mse), var_z2 + 4 * bias * z3 + 4 * bias**2 * z2),
+        "bias2": (np.where(is_exact, 0, mse - variance), 4 * bias**2 * z2 + 2 * z2**2 / count),
+        "var_empirical": (variance, var_z2),
+        "var_estimated": (np.where(v <= floor, 0, v), np.where(v <= floor, 0, var_v)),
+        "var_ratio": (ratio, (var_v - 2 * ratio * cov_v_z2 + ratio**2 * var_z2) / variance**2),
+        "coverage": (coverage, coverage * (1 - coverage) / (1 - lost)),
+        "non_estimable": (lost, lost * (1 - lost)),
+    }
+
+
+def estimate_at(columns: Mapping[str, Any], name: str, point: int) -> Estimate:
+    """One figure of `pointwise_columns`, for a claim.
+
+    Sums hold no pairs, so errors at a point add as if perfectly correlated, which is the safe side.
+    """
+    value, mcse = float(columns[name][point]), float(columns[f"{name}_mcse"][point])
+    failed = int(columns["n_failed"][point])
+    usable = int(columns["reps"][point]) - failed
+    resolution = 1 / usable if name in _PROPORTIONS else 0.0
+    # One replicate's influence is at most the MCSE; it is nearly all of a mean only when it dominates.
+    is_noisy = name not in (*_PROPORTIONS, *_SIGNED) and mcse > max(0.3, 20 / usable) * abs(value)
+    is_sometimes_infinite = math.isinf(value) and columns["non_estimable"][point] < 1
+    return Estimate(
+        value,
+        loose=mcse if math.isfinite(value) else 0.0,
+        resolution=resolution,
+        slack=failed * (resolution or mcse) if failed else 0.0,
+        caveat="a few replicates dominate it" if is_noisy or is_sometimes_infinite else None,
+    )

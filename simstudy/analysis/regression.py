@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from simstudy.analysis.estimates import (
     UNDEFINED,
     Array,
     Estimate,
+    Ids,
     combine,
     mean,
     median,
@@ -40,6 +41,8 @@ COLUMNS = (
     "imse_theory",
     "imse_exact",
 )
+# The columns of the replicates that those are made from.
+SCORES = ("ise", "spread", "var_estimated", "covered", "non_estimable", "q", "status", "selected_size")
 
 
 def columns(*settings: Mapping[str, Any]) -> tuple[str, ...]:
@@ -50,7 +53,7 @@ def columns(*settings: Mapping[str, Any]) -> tuple[str, ...]:
 def regression_row(data: CellData, paired: bool = False) -> Row:
     """`paired` keeps each influence value's replicate, which only comparisons between cells need."""
     cell = _Measures(data, paired)
-    q = median(cell.column("q")).value
+    q = cell.median_rank()
     distance, settings = cell.constants.get("L", math.nan), data.entry.settings
     exact = {
         "reps": data.count,
@@ -62,13 +65,13 @@ def regression_row(data: CellData, paired: bool = False) -> Row:
         "imse_exact": cell.constants.get("imse_exact", math.nan),
     }
     measures: dict[str, Callable[[], Estimate]] = {
-        "imse": cell.imse,
+        "imse": lambda: cell.imse,
         "bias2": cell.bias2,
-        "var_empirical": cell.var_empirical,
-        "var_estimated": cell.var_estimated,
-        "imse_median": lambda: cell.squared(median(cell.column("ise"), cell.ids), robust=True),
-        "var_estimated_median": lambda: cell.squared(median(cell.column("var_estimated"), cell.ids), robust=True),
-        "var_ratio": lambda: ratio(cell.var_estimated(), cell.var_empirical()),
+        "var_empirical": lambda: cell.var_empirical,
+        "var_estimated": lambda: cell.var_estimated,
+        "imse_median": lambda: cell.median_of("ise"),
+        "var_estimated_median": lambda: cell.median_of("var_estimated"),
+        "var_ratio": lambda: ratio(cell.var_estimated, cell.var_empirical),
         "coverage": cell.coverage,
         "non_estimable": lambda: cell.share(cell.column("non_estimable")),
     }
@@ -78,37 +81,72 @@ def regression_row(data: CellData, paired: bool = False) -> Row:
 
 
 class _Measures:
-    """With d a prediction less the cell's centre, a replicate holds ise = ∫(d + u)² and spread = ∫d²,
-    where u is the centre less the truth. The sums per point give the mean of d."""
+    """One cell's measures, over its R usable replicates. Those that others are built on are kept.
+
+    With d a prediction less the cell's centre, a replicate holds ise = ∫(d + u)² and spread = ∫d²,
+    where u is the centre less the truth. The sums per point give the mean of d.
+    """
 
     def __init__(self, data: CellData, paired: bool) -> None:
-        self.data, self.constants = data, data.constants()
-        self.usable = ~np.isnan(data.columns(["ise"]).get("ise", np.full(data.count, np.nan)))
-        self.count = int(np.count_nonzero(self.usable))
-        self.ids = data.ids()[self.usable] if paired else None
+        self.data, self.paired = data, paired
+        self.constants = data.constants()
         self.floor = self.constants.get("round_off", 0.0)
-        self.variance = math.nan
-        if self.count > 1:
-            sums, weights = data.sums(), self.constants["weights"]
-            self.shift = shift = sums["d"] / self.count
-            self.offset, self.along = self.constants["centre"] - self.constants["truth"], sums["ad"] / self.count
-            variances = np.maximum(sums["d2"] - self.count * shift**2, 0) / (self.count - 1)
-            self.variance = sum_of_products(weights, variances)
-        self.deterministic = self.variance <= self.floor
-        if not data.is_large:
-            self.var_empirical, self.var_estimated = cache(self.var_empirical), cache(self.var_estimated)  # type: ignore[method-assign]
+        ise = data.columns(["ise"]).get("ise")
+        self.usable = np.zeros(data.count, bool) if ise is None else ~np.isnan(ise)
+        self.count = int(np.count_nonzero(self.usable))
 
     def column(self, name: str) -> Array:
+        """A score of the usable replicates (R,)."""
         if not self.count:
             return np.empty(0)
-        values = self.data.columns([name])[name]
+        return self._of_usable(self.data.columns([name])[name])
+
+    @cached_property
+    def ids(self) -> Ids | None:
+        return self._of_usable(self.data.ids()) if self.paired else None
+
+    def _of_usable(self, values: np.ndarray) -> np.ndarray:
         return values if self.count == len(values) else values[self.usable]
 
-    def squared(self, estimate: Estimate, robust: bool = False) -> Estimate:
+    def _integral(self, first: Array, second: Array) -> float:
+        return sum_of_products(self.constants["weights"] * first, second)
+
+    @cached_property
+    def _sums(self) -> dict[str, Array]:
+        return self.data.sums("d", "d2", "ad")
+
+    @cached_property
+    def _shift(self) -> Array:
+        """The mean of d (m,)."""
+        return self._sums["d"] / self.count
+
+    @cached_property
+    def _variance(self) -> float:
+        """∫ Var d."""
+        if self.count < 2:
+            return math.nan
+        variances = np.maximum(self._sums["d2"] - self.count * self._shift**2, 0) / (self.count - 1)
+        return sum_of_products(self.constants["weights"], variances)
+
+    @property
+    def _is_deterministic(self) -> bool:
+        return self._variance <= self.floor
+
+    @cached_property
+    def _alignment(self) -> tuple[float, float]:
+        """The slope of ⟨d, bias⟩ on ⟨d, u⟩ over replicates, and the variance of ⟨d, mean d⟩ that it explains."""
+        u, shift = self.constants["centre"] - self.constants["truth"], self._shift
+        covariance = self._sums["ad"] / self.count - self._integral(u, shift) * shift  # of ⟨d, u⟩ and d
+        own, cross = self._integral(u, covariance), self._integral(shift, covariance)
+        if own > 1e-9 * self._variance**2:
+            return 1 + cross / own, cross**2 / own
+        return 1.0, 0.0
+
+    def _squared(self, estimate: Estimate, robust: bool = False) -> Estimate:
         """A squared error, cleared of round-off and marked if the noise leaves its MCSE without meaning."""
         if self.floor and abs(estimate.value) <= self.floor:
             return Estimate(0.0)
-        if self.deterministic and self.floor:
+        if self.floor and self._is_deterministic:
             return Estimate(estimate.value)
         if self.constants.get("heavy_tails") and estimate.mcse and not robust:
             return replace(estimate, caveat="the noise has no fourth moment")
@@ -117,35 +155,41 @@ class _Measures:
     def share(self, values: Array) -> Estimate:
         estimate = mean(values, self.ids, proportion=True)
         value = min(estimate.value, 1.0)  # the weights sum to one only to round-off
-        return Estimate(value) if self.deterministic else replace(estimate, value=value)
+        return Estimate(value) if self._is_deterministic else replace(estimate, value=value)
 
+    def median_of(self, score: str) -> Estimate:
+        return self._squared(median(self.column(score), self.ids), robust=True)
+
+    def median_rank(self) -> float:
+        ranks = self.column("q")
+        is_constant = len(ranks) > 0 and ranks.min() == ranks.max()
+        return float(ranks[0]) if is_constant else median(ranks).value
+
+    @cached_property
     def imse(self) -> Estimate:
-        return self.squared(mean(self.column("ise"), self.ids))
+        return self._squared(mean(self.column("ise"), self.ids))
 
+    @cached_property
     def var_estimated(self) -> Estimate:
-        return self.squared(mean(self.column("var_estimated"), self.ids))
+        return self._squared(mean(self.column("var_estimated"), self.ids))
 
-    def _alignment(self) -> tuple[float, float]:
-        """The slope of ⟨d, bias⟩ on ⟨d, u⟩ over replicates, and the variance of ⟨d, mean d⟩ that it explains."""
-        weights = self.constants["weights"]
-        covariance = self.along - sum_of_products(weights * self.offset, self.shift) * self.shift  # of ⟨d, u⟩ and d
-        own, cross = (sum_of_products(weights * each, covariance) for each in (self.offset, self.shift))
-        return (1 + cross / own, cross**2 / own) if own > 1e-9 * self.variance**2 else (1.0, 0.0)
-
+    @cached_property
     def var_empirical(self) -> Estimate:
         """A replicate's influence is its squared distance from the mean prediction.
 
         That is ise - 2⟨d, bias⟩ + constant, and ise - spread = 2⟨d, u⟩ + constant gives the part along u.
         """
-        if self.deterministic or self.count < 2:
-            return Estimate(0.0) if self.deterministic else UNDEFINED
-        multiple, _ = self._alignment()
+        if self.count < 2:
+            return UNDEFINED
+        if self._is_deterministic:
+            return Estimate(0.0)
+        slope, _ = self._alignment
         distances = self.column("spread")
-        caveat = mean(distances).caveat
-        distances = multiple * distances
-        if multiple != 1:
-            distances += (1 - multiple) * self.column("ise")
-        return self.squared(replace(mean(distances, self.ids), value=self.variance, caveat=caveat))
+        estimate = mean(distances, self.ids)
+        caveat = estimate.caveat
+        if slope != 1:
+            estimate = mean(slope * distances + (1 - slope) * self.column("ise"), self.ids)
+        return self._squared(replace(estimate, value=self._variance, caveat=caveat))
 
     def bias2(self) -> Estimate:
         """imse - var_empirical, which is ∫(mean prediction - truth)² less its own Monte Carlo variance.
@@ -154,19 +198,21 @@ class _Measures:
         from noise in the mean. To that is added the part of 4 Var⟨d, mean d⟩/R that u does not explain, with
         the predictions' covariance taken as a typical eigenvalue, Var(spread)/(2 var_empirical).
         """
-        imse, variance = self.imse(), self.var_empirical()
+        imse, variance = self.imse, self.var_empirical
         estimate = combine(imse.value - variance.value, [(1, imse), (-1, variance)])
         if not variance.value > 0:
             return estimate
-        eigenvalue = self.count * variance.mcse**2 / (2 * self.variance)
-        distance = sum_of_products(self.constants["weights"] * self.shift, self.shift) - self.variance / self.count
-        unexplained = max(0.0, eigenvalue * distance - self._alignment()[1])
+        eigenvalue = self.count * variance.mcse**2 / (2 * self._variance)
+        distance = self._integral(self._shift, self._shift) - self._variance / self.count
+        _, explained = self._alignment
+        unexplained = max(0.0, eigenvalue * distance - explained)
         return replace(estimate, loose=math.sqrt((variance.mcse**2 + 4 * unexplained) / self.count))
 
     def coverage(self) -> Estimate:
+        """The share of predictions that are covered, over the share that are estimable."""
         covered = self.column("covered")
         judged = ~np.isnan(covered)
-        if self.deterministic or not judged.any():
+        if self._is_deterministic or not judged.any():
             return UNDEFINED
         top = self.share(covered if judged.all() else np.where(judged, covered, 0))
         del covered  # a large cell's columns are held as few at a time as can be

@@ -1,10 +1,10 @@
 """A row of a summary, whose measures are worked out when asked for."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from simstudy.analysis.estimates import Estimate, with_failures
+from simstudy.analysis.estimates import UNDEFINED, Estimate, with_failures
 
 
 @dataclass(frozen=True)
@@ -18,16 +18,24 @@ class Row:
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     def estimate(self, name: str) -> Estimate:
+        """Undefined for a column that only other rows have."""
         if name in self.measures:
             return with_failures(self.measures[name](), self.exact["n_failed"])
-        return Estimate(self.exact[name])
+        return Estimate(self.exact[name]) if name in self.exact else UNDEFINED
 
-    def record(self) -> dict[str, Any]:
+    def record(self, wanted: Container[str] | None = None) -> dict[str, Any]:
+        """The labels and columns. A measure that is not `wanted` is left as None, and costs nothing."""
         record = dict(self.labels)
         for name in self.columns:
-            if name in self.measures:
-                estimate = self.measures[name]()
-                record[name], record[f"{name}_mcse"] = estimate.value, estimate.mcse
-            else:
+            if name not in self.measures:
                 record[name] = self.exact[name]
+            elif wanted is None or name in wanted or f"{name}_mcse" in wanted:
+                record[name], record[f"{name}_mcse"] = _figures(self.measures[name]())
+            else:
+                record[name] = record[f"{name}_mcse"] = None
         return record
+
+
+def _figures(estimate: Estimate) -> tuple[float, float]:
+    """Just the two numbers, so that one measure's influence values are freed before the next has any."""
+    return estimate.value, estimate.mcse

@@ -3,17 +3,17 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from simstudy.analysis.cells import describe_labels
+from simstudy.analysis.catalogue import describe_labels
 from simstudy.analysis.claims import CONTRASTS, Claim
 from simstudy.analysis.contrasts import Comparison, Table
 from simstudy.analysis.decision import CONTRADICTED, INCONCLUSIVE, SUPPORTED, Decision, Test, decide
 from simstudy.analysis.estimates import Estimate, combine
-from simstudy.analysis.pointwise import PROPORTIONS, coordinates
-from simstudy.engine.cells import Columns
+from simstudy.analysis.pointwise import coordinates, estimate_at
 from simstudy.errors import InputError, unknown
 from simstudy.expressions import Node, evaluate, gradient, names, parse, walk
 from simstudy.expressions.operations import COMPARISONS
@@ -45,6 +45,7 @@ class Evidence:
     `estimate(row, column)` gives the influence values behind one number.
     """
 
+    known: Sequence[str]  # what a claim may name
     labels: Sequence[Mapping[str, Any]]
     values: Callable[[int], Mapping[str, Any]]
     estimate: Callable[[int, str], Estimate] | None = None
@@ -54,7 +55,13 @@ def used_names(claim: Claim) -> list[str]:
     """The columns and factors that a claim names. A bare word as at()'s level is that level, not a name."""
     root = parse(claim.that, CONTRASTS)
     levels = {node.arguments[2].value for node in walk(root) if node.kind == "at"}
-    return [name for name in names(root) if name not in levels] + (names(parse(claim.where)) if claim.where else [])
+    used = [name for name in names(root) if name not in levels]
+    return [*used, *_names_in(claim.where)] if claim.where else used
+
+
+@lru_cache(maxsize=64)
+def _names_in(expression: str) -> tuple[str, ...]:
+    return tuple(names(parse(expression)))
 
 
 def check_names(claim: Claim, known: Sequence[str]) -> None:
@@ -63,12 +70,12 @@ def check_names(claim: Claim, known: Sequence[str]) -> None:
             raise unknown(f"column in the claim `{claim.title}`:", name, known)
 
 
-def spell_out(claim: Claim, evidence: Evidence, known: Sequence[str]) -> list[Comparison]:
+def spell_out(claim: Claim, evidence: Evidence) -> list[Comparison]:
     """The claim's comparisons. Raises `InputError` if it names no column or matches no cell.
 
     Before a run, a row's values lack its measures; a `where` that needs them is then taken to hold.
     """
-    check_names(claim, known)
+    check_names(claim, evidence.known)
     selected = [row for row in range(len(evidence.labels)) if np.any(_holds(claim.where, evidence.values(row)))]
     comparisons = Table(evidence.labels, selected).comparisons(claim.comparisons())
     if not comparisons:
@@ -78,9 +85,9 @@ def spell_out(claim: Claim, evidence: Evidence, known: Sequence[str]) -> list[Co
 
 
 def _holds(where: str | None, values: Mapping[str, Any]) -> Any:
-    if where is None or any(name not in values for name in names(parse(where))):
+    if where is None or any(name not in values for name in _names_in(where)):
         return True
-    return evaluate(parse(where), {name: _value(values, name) for name in names(parse(where))}) == 1
+    return evaluate(parse(where), {name: _value(values, name) for name in _names_in(where)}) == 1
 
 
 def _value(values: Mapping[str, Any], name: str) -> Any:
@@ -89,64 +96,110 @@ def _value(values: Mapping[str, Any], name: str) -> Any:
 
 def unjudged(claim: Claim, reason: str) -> dict[str, Any]:
     """The row for a claim that turned out, after the run, to have nothing to be judged on."""
-    known = {"claim": claim.title, "verdict": INCONCLUSIVE, "that": claim.that, "where": claim.where, "cell": ""}
-    return dict.fromkeys(COLUMNS, math.nan) | known | {"margin": claim.within, "reason": reason}
+    return _row(claim, verdict=INCONCLUSIVE, cell="", reason=reason)
 
 
-def judge(claim: Claim, evidence: Evidence, known: Sequence[str]) -> dict[str, Any]:
+def _row(claim: Claim, **findings: Any) -> dict[str, Any]:
+    stated = {"claim": claim.title, "that": claim.that, "where": claim.where, "margin": claim.within}
+    return dict.fromkeys(COLUMNS, math.nan) | stated | findings
+
+
+def judge(claim: Claim, evidence: Evidence) -> dict[str, Any]:
     """One row of `verdicts()`."""
-    comparisons = spell_out(claim, evidence, known)
     tests, places = [], []
-    for comparison in comparisons:
+    for comparison in spell_out(claim, evidence):
         for test, point in _tests(claim, comparison, evidence):
-            # Only the interval is needed from here on, and ten million influence values a cell are not.
-            tests.append(replace(test, difference=test.difference.condensed()))
+            tests.append(test)
             places.append((comparison, point))
     decision = decide(tests)
-    (comparison, point), test = places[decision.worst], tests[decision.worst]
-    # A bare number on the right is added back, so that "coverage == 0.95" reports a coverage.
-    shift = comparison.right.value if comparison.right.kind == "number" else 0.0
-    values = evidence.values(comparison.row)
+    test = tests[decision.worst]
+    comparison, point = places[decision.worst]
     cell = describe_labels(evidence.labels[comparison.row], evidence.labels) + point
+
+    # A bare number on the right is added back, so that "coverage == 0.95" reports a coverage.
+    is_bare = comparison.right.kind == "number"
+    shift = comparison.right.value if is_bare else 0.0
     estimate, lower, upper = (shift + each for each in (test.difference.value, *decision.interval))
-    shown = f"{estimate:.4g}" + ("" if test.is_exact or math.isnan(lower) else f" [{lower:.4g}, {upper:.4g}]")
-    subject = "the left side" if comparison.right.kind == "number" else "left minus right"
-    reason = _reason(decision, test, len(tests), f"{subject} is {shown} at {cell}", cell)
-    capped, reps = (np.max(values.get(name, 0)) for name in ("n_capped", "reps"))
-    if capped:
-        reason += (
-            f" There, {capped:,} of {reps:,} fits stopped at the iteration cap, so this may depend on the optimiser."
-        )
-    row = claim.title, decision.verdict, claim.that, claim.where, cell, estimate, lower, upper, claim.within
-    return dict(zip(COLUMNS, (*row, decision.reps_needed, reason), strict=True))
+    finding = f"{'the left side' if is_bare else 'left minus right'} is {estimate:.4g}"
+    if not (test.is_exact or math.isnan(lower)):
+        finding += f" [{lower:.4g}, {upper:.4g}]"
+    reason = _reason(decision, test, len(tests), f"{finding} at {cell}", cell)
+    return _row(
+        claim,
+        verdict=decision.verdict,
+        cell=cell,
+        estimate=estimate,
+        lower=lower,
+        upper=upper,
+        reps_needed=decision.reps_needed,
+        reason=reason + _about_the_cap(evidence.values(comparison.row)),
+    )
+
+
+def _about_the_cap(values: Mapping[str, Any]) -> str:
+    if not (capped := values.get("n_capped")):
+        return ""
+    return (
+        f" There, {capped:,} of {values['reps']:,} fits stopped at the iteration cap, "
+        "so this may depend on the optimiser."
+    )
+
+
+@dataclass(frozen=True)
+class _Form:
+    """What all the comparisons with the same two trees share."""
+
+    difference: Node
+    slopes: list[Node]  # its derivative by each leaf
+    stepped: set[Any]  # the leaves that pass through a step or a kink
+
+
+@lru_cache(maxsize=64)
+def _form(left: Node, right: Node, leaves: int) -> _Form:
+    difference = apply("-", left, right)
+    positions: list[Any] = list(range(leaves))
+    steps = [node for node in walk(difference) if node.kind in _STEPS]
+    return _Form(difference, gradient(difference, positions), set(names(*steps)))
 
 
 def _tests(claim: Claim, comparison: Comparison, evidence: Evidence) -> Iterator[tuple[Test, str]]:
     """A comparison's test, or for a pointwise claim its test at each point, with that point in words."""
-    difference = apply("-", comparison.left, comparison.right)
-    leaves: list[Any] = names(difference)
-    rows = {row: evidence.values(row) for row in {comparison.row, *(row for row, _ in leaves)}}
-    own, values = rows[comparison.row], {leaf: _value(rows[leaf[0]], leaf[1]) for leaf in leaves}
-    reps = int(min(np.min(each.get("reps", 0)) for each in rows.values()))
-    axes = coordinates(own) if claim.pointwise else []  # type: ignore[arg-type]
+    leaves = comparison.leaves
+    rows = {row: evidence.values(row) for row in (comparison.row, *(row for row, _ in leaves))}
+    own = rows[comparison.row]
+    reps = min(int(_at(values.get("reps", 0), 0)) for values in rows.values())
+    axes = coordinates(own) if claim.pointwise else []
     if any(not np.array_equal(own[axis], other.get(axis, ())) for other in rows.values() for axis in axes):
         reason = "the cells compared are scored at different points"
         yield Test(Estimate(math.nan, caveat=reason), 0, 0, reps), ""
         return
-    stepped = names(*(node for node in walk(difference) if node.kind in _STEPS))
-    trees: list[Node] = [difference, comparison.right, *gradient(difference, leaves)]
-    shape = np.shape(own[axes[0]]) if axes else (1,)
-    value, right, *slopes = (np.broadcast_to(evaluate(tree, values), shape) for tree in trees)
-    for point in np.flatnonzero(np.broadcast_to(_holds(claim.where, own), shape)).tolist():
-        terms = [
-            (float(slope[point]), _leaf(evidence, rows[row], row, name, point))
-            for slope, (row, name) in zip(slopes, leaves, strict=True)
-        ]
-        estimate, tolerance = _difference(float(value[point]), float(right[point]), terms)
-        if any(term.mcse > 0 for leaf, (_, term) in zip(leaves, terms, strict=True) if leaf in stepped):
-            estimate = replace(estimate, caveat="a step or a kink hides its Monte Carlo error")
-        where = "".join(f", {axis}={own[axis][point]:.6g}" for axis in axes)
-        yield Test(estimate, *_limits(comparison.operator, claim.within, tolerance), reps), where
+    points = [0]
+    if axes:
+        points = np.flatnonzero(np.broadcast_to(_holds(claim.where, own), len(own[axes[0]]))).tolist()
+
+    form = _form(comparison.left, comparison.right, len(leaves))
+    variables: dict[Any, Any] = {position: _value(rows[row], name) for position, (row, name) in enumerate(leaves)}
+    for (_, name), value in zip(leaves, variables.values(), strict=True):
+        if isinstance(value, str):
+            raise InputError(f"`{name}` is text, so it belongs in a claim's `where`, not in `that`.")
+    value, right, *slopes = (evaluate(tree, variables) for tree in (form.difference, comparison.right, *form.slopes))
+    for point in points:
+        estimates = [_leaf(evidence, rows[row], row, name, point) for row, name in leaves]
+        terms = [(_at(slope, point), estimate) for slope, estimate in zip(slopes, estimates, strict=True)]
+        difference, tolerance = _difference(_at(value, point), _at(right, point), terms)
+        if any(estimates[position].mcse > 0 for position in form.stepped):
+            difference = replace(difference, caveat="a step or a kink hides its Monte Carlo error")
+        low, high = _limits(comparison.operator, claim.within, tolerance)
+        # Only the interval is needed from here on, and ten million influence values a cell are not.
+        yield (
+            Test(difference.condensed(), low, high, reps),
+            "".join(f", {axis}={own[axis][point]:.6g}" for axis in axes),
+        )
+
+
+def _at(value: Any, point: int) -> float:
+    """One point's value, from an array over the points or from a number that holds for them all."""
+    return float(value[point] if isinstance(value, np.ndarray) and value.ndim else value)
 
 
 def _difference(value: float, right: float, terms: list[tuple[float, Estimate]]) -> tuple[Estimate, float]:
@@ -162,37 +215,15 @@ def _difference(value: float, right: float, terms: list[tuple[float, Estimate]])
 
 
 def _leaf(evidence: Evidence, values: Mapping[str, Any], row: int, name: str, point: int) -> Estimate:
-    value = _value(values, name)
-    if isinstance(value, str):
-        raise InputError(f"`{name}` is text, so it belongs in a claim's `where`, not in `that`.")
     if f"{name}_mcse" not in values:
-        return Estimate(float(value[point] if np.ndim(value) else value))
+        return Estimate(_at(_value(values, name), point))
     if evidence.estimate:
         return evidence.estimate(row, name)
-    return _at_point(values, name, point)  # type: ignore[arg-type]
-
-
-def _at_point(columns: Columns, name: str, point: int) -> Estimate:
-    """Sums hold no pairs, so errors at a point add as if perfectly correlated, which is the safe side."""
-    value, mcse = float(columns[name][point]), float(columns[f"{name}_mcse"][point])
-    failed, usable = int(columns["n_failed"][point]), int(columns["reps"][point] - columns["n_failed"][point])
-    resolution = 1 / usable if name in PROPORTIONS else 0.0
-    # One replicate's influence is at most the MCSE; it is nearly all of a mean only when it dominates.
-    dominated = (
-        not resolution and name not in ("prediction", "bias", "bias2") and mcse > max(0.3, 20 / usable) * abs(value)
-    )
-    caveat = (
-        "a few replicates dominate it"
-        if dominated or (math.isinf(value) and columns["non_estimable"][point] < 1)
-        else None
-    )
-    slack = failed * (resolution or mcse) if failed else 0.0
-    return Estimate(
-        value, loose=mcse if math.isfinite(value) else 0.0, resolution=resolution, slack=slack, caveat=caveat
-    )
+    return estimate_at(values, name, point)
 
 
 def _limits(operator: str, margin: float, tolerance: float) -> tuple[float, float]:
+    """The range of left minus right in which the comparison holds. A tie fails a strict inequality."""
     if operator == "==":
         return -margin - tolerance, margin + tolerance
     reach = margin + tolerance if "=" in operator else math.nextafter(margin - tolerance, -math.inf)
@@ -201,11 +232,9 @@ def _limits(operator: str, margin: float, tolerance: float) -> tuple[float, floa
 
 def _reason(decision: Decision, test: Test, count: int, finding: str, cell: str) -> str:
     if decision.verdict == SUPPORTED:
-        return (
-            f"It holds: {finding}."
-            if count == 1
-            else f"It holds in all {count} comparisons; at the closest, {finding}."
-        )
+        if count == 1:
+            return f"It holds: {finding}."
+        return f"It holds in all {count} comparisons; at the closest, {finding}."
     if decision.verdict == CONTRADICTED:
         how = "exactly, to numerical tolerance" if test.is_exact else "by more than Monte Carlo error"
         return f"It fails {how}: {finding}."

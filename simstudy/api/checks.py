@@ -1,13 +1,15 @@
 """Finding, before a run, the claims and precision targets that could never be judged."""
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from simstudy.analysis.cells import Entry, catalogue
+from simstudy.analysis.catalogue import Entry, catalogue
 from simstudy.analysis.claims import Claim
-from simstudy.analysis.performance import STUDY_COLUMNS
+from simstudy.analysis.study import STUDY_COLUMNS
 from simstudy.analysis.verdicts import Evidence, check_names, spell_out, used_names
-from simstudy.api.reading import column_names
+from simstudy.api.evidence import column_names
 from simstudy.engine.blocks import Prepared, run_block
 from simstudy.engine.cells import Job
 from simstudy.errors import InputError, unknown
@@ -18,29 +20,36 @@ _NO_MCSE = ("reps", "n_failed", "n_capped", "n_warned", "nsim", "q", "L", "imse_
 
 def check_targets(manifests: Sequence[Mapping[str, Any]], jobs: Sequence[Job], claims: Sequence[Claim]) -> None:
     """The last manifest is the run's own; the others are already in its folder."""
-    kind, until = manifests[-1]["kind"], manifests[-1]["until"] or {}
+    manifest = manifests[-1]
+    kind, until = manifest["kind"], manifest["until"] or {}
     if kind != "regression":
-        for name in manifests[-1]["cells"][0]["factors"]:
-            if name in (*STUDY_COLUMNS, "estimate", "failure", "warning"):
-                raise InputError(f"The factor `{name}` has the name of a column of the results; rename it.")
+        _check_factor_names(manifest["cells"][0]["factors"])
     if not (claims or until):
         return
     entries = catalogue(manifests, pooled=True)
-    known = column_names(kind, entries, False)
+    known = column_names(kind, entries, at_points=False)
     lacking = {*until, *(name for claim in claims for name in used_names(claim))} - set(known)
     returned, labels = _probe(jobs, lacking) if kind != "regression" and lacking else ([], [])
+
     without_mcse = (*_NO_MCSE, *entries[0].settings, *entries[0].labels)
     measures = [name for name in [*known, *returned] if name not in without_mcse]
     for name in until:
         if name not in measures:
             raise unknown("measure in `until`:", name, measures)
+
     evidence = _rows_to_come(entries, jobs[0])
     unforeseen = set(labels) - set(evidence.labels[0])  # which of these a cell has is known only once it has run
     for claim in claims:
         names = [*column_names(kind, entries, claim.pointwise), *returned]
         check_names(claim, names)
         if unforeseen.isdisjoint(used_names(claim)):
-            spell_out(claim, evidence, names)
+            spell_out(claim, replace(evidence, known=names))
+
+
+def _check_factor_names(factors: Mapping[str, Any]) -> None:
+    for name in factors:
+        if name in (*STUDY_COLUMNS, "estimate", "failure", "warning"):
+            raise InputError(f"The factor `{name}` has the name of a column of the results; rename it.")
 
 
 def _rows_to_come(entries: Sequence[Entry], job: Job) -> Evidence:
@@ -49,7 +58,7 @@ def _rows_to_come(entries: Sequence[Entry], job: Job) -> Evidence:
     blank = dict.fromkeys(name for entry in entries for name in entry.settings)
     labels = [method | entry.labels for entry in entries for method in methods]
     values = [blank | method | {**entry.settings, **entry.labels} for entry in entries for method in methods]
-    return Evidence(labels, values.__getitem__)
+    return Evidence((), labels, values.__getitem__)
 
 
 def _probe(jobs: Sequence[Job], wanted: set[str]) -> tuple[list[str], list[str]]:
@@ -57,7 +66,7 @@ def _probe(jobs: Sequence[Job], wanted: set[str]) -> tuple[list[str], list[str]]
     is_text: dict[str, bool] = {}
     succeeded = False
     for replicate in range(_MOST_PROBES):
-        for job in jobs[:: -(-len(jobs) // _MOST_PROBES)]:
+        for job in jobs[:: math.ceil(len(jobs) / _MOST_PROBES)]:
             output = run_block([job], replicate, replicate + 1, Prepared()).outputs[0]
             is_text |= {name: values.dtype == object for name, values in output.replicates.items()}
             succeeded |= output.successes == len(output.replicates["replicate"])

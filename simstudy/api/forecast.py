@@ -3,8 +3,8 @@
 import time
 from dataclasses import dataclass
 
-from simstudy.api.reading import shard_range
 from simstudy.api.running import Invocation
+from simstudy.api.shards import shard_range
 from simstudy.engine.blocks import Prepared, run_block
 from simstudy.engine.limits import one_thread
 from simstudy.engine.schedule import Lane, gaps, make_lanes

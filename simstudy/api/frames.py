@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis.cells import CellData, Entry
+from simstudy.analysis.catalogue import Entry
+from simstudy.analysis.cells import CellData
 from simstudy.engine.cells import Columns
 from simstudy.engine.rows import concatenate
 from simstudy.errors import InputError
@@ -15,6 +16,7 @@ from simstudy.report.source import Where
 
 
 def select(entries: Sequence[Entry], where: Where) -> list[Entry]:
+    """In a condition, a setting that a cell lacks is NaN."""
     if where is None:
         return list(entries)
     if isinstance(where, pd.DataFrame):
@@ -43,6 +45,7 @@ def _matching(entries: Sequence[Entry], rows: pd.DataFrame) -> list[Entry]:
 
 
 def early(columns: Columns, first: int | None) -> Columns:
+    """The rows of the `first` replicates, or all of them."""
     if first is None or not columns:
         return columns
     kept = columns["replicate"] < first
@@ -52,17 +55,21 @@ def early(columns: Columns, first: int | None) -> Columns:
 def ordered(records: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
     """A table of records, with every label ahead of the counts even if the first record lacks some."""
     rows = list(records)
-    labels = dict.fromkeys(name for row in rows for name in list(row)[: list(row).index("reps")])
-    table = pd.DataFrame(rows)
-    return table[[*labels, *(name for name in table if name not in labels)]]
+    layouts = dict.fromkeys(map(tuple, rows))
+    labels = dict.fromkeys(name for names in layouts for name in names[: names.index("reps")])
+    columns = labels | dict.fromkeys(name for names in layouts for name in names)
+    return pd.DataFrame(rows, columns=list(columns))
 
 
 def stacked(pieces: Iterable[tuple[CellData, Columns]]) -> pd.DataFrame:
     """Each cell's columns, with its labels repeated down them."""
-    kept = [(cell.entry.labels, len(next(iter(columns.values()))), columns) for cell, columns in pieces if columns]
-    if not kept:
+    labels, tables = [], []
+    for cell, columns in pieces:
+        if columns:
+            labels.append(cell.entry.labels)
+            tables.append((len(next(iter(columns.values()))), columns))
+    if not tables:
         return pd.DataFrame()
-    columns = concatenate([(length, columns) for _, length, columns in kept])
-    labels = pd.DataFrame([labels for labels, _, _ in kept])
-    repeated = labels.take(np.repeat(np.arange(len(kept)), [length for _, length, _ in kept])).reset_index(drop=True)
-    return pd.concat([repeated, pd.DataFrame(columns)], axis=1)
+    owners = np.repeat(np.arange(len(tables)), [length for length, _ in tables])
+    repeated = pd.DataFrame(labels).take(owners).reset_index(drop=True)
+    return pd.concat([repeated, pd.DataFrame(concatenate(tables))], axis=1)

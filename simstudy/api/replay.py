@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.analysis.cells import Entry, catalogue, describe_labels
+from simstudy.analysis.catalogue import Entry, catalogue, describe_labels
 from simstudy.api.frames import select
 from simstudy.engine import blocks
 from simstudy.engine.cells import Job

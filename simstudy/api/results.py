@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,13 +12,17 @@ import numpy as np
 import pandas as pd
 
 from simstudy.analysis import verdicts
-from simstudy.analysis.cells import CellData, Entry, catalogue, read_cells
+from simstudy.analysis.catalogue import Entry, catalogue
+from simstudy.analysis.cells import CellData, read_cells
 from simstudy.analysis.claims import Claim, as_claims
 from simstudy.analysis.measures import Options
-from simstudy.analysis.performance import OwnMeasures
+from simstudy.analysis.methods import OwnMeasures
 from simstudy.analysis.pointwise import pointwise_columns
+from simstudy.api.events import list_events, tally_events
+from simstudy.api.evidence import Hearing
 from simstudy.api.frames import early, ordered, select, stacked
-from simstudy.api.reading import Reading, shortfall
+from simstudy.api.reading import Reading
+from simstudy.api.shards import shortfall
 from simstudy.engine.cells import Columns
 from simstudy.engine.manifest import check_compatible
 from simstudy.engine.store import Store, open_store
@@ -45,10 +49,11 @@ class Results:
     def __init__(self, store: Store, stopped: str | None = None) -> None:
         self.store = store
         self.stopped = stopped  # why cells were given up on, with the traceback
+        self._catalogues: dict[str | None, list[Entry]] = {}  # by `pool`
 
     def __repr__(self) -> str:
         place = ", ".join(map(str, self.store.folders)) or "memory"
-        return f"<Results of a {self.kind} study in {place}: {len(self._entries(None))} cells>"
+        return f"<Results of a {self.kind} study in {place}: {len(self._entries())} cells>"
 
     @property
     def kind(self) -> str:
@@ -60,16 +65,15 @@ class Results:
         latest = {manifest.get("folder"): manifest["claims"] for manifest in self.store.manifests}
         return list(dict.fromkeys(claim for claims in latest.values() for claim in as_claims(claims)))
 
-    @cached_property
-    def _catalogues(self) -> dict[bool, list[Entry]]:
-        return {}
-
-    def _entries(self, pool: str | None, where: Where = None) -> list[Entry]:
+    def _entries(self, pool: str | None = None, where: Where = None) -> list[Entry]:
         if pool is not None:
             one_of("pool", pool, ["seed"])
-        if bool(pool) not in self._catalogues:
-            self._catalogues[bool(pool)] = catalogue(self.store.manifests, bool(pool))
-        return select(self._catalogues[bool(pool)], where)
+        if pool not in self._catalogues:
+            self._catalogues[pool] = catalogue(self.store.manifests, pooled=pool is not None)
+        return select(self._catalogues[pool], where)
+
+    def _cells(self, pool: str | None, where: Where, columns: Sequence[str] | None = None) -> list[CellData]:
+        return read_cells(self.store, self._entries(pool, where), columns)
 
     def _reading(
         self,
@@ -83,24 +87,24 @@ class Results:
         if self.kind == "regression" and (measures or options):
             raise InputError(f"`{next(iter(options), 'measures')}` applies to users' studies, not to regression.")
         settings = Options(**self.store.manifests[-1]["options"] | options)
-        if self.kind != "regression" and settings.reference not in self._methods:
-            if settings.reference is not None:
-                log.warning(
-                    "%s `relprec` is left empty.", unknown("reference method", settings.reference, self._methods)
-                )
-            else:
-                settings = replace(settings, reference=next(iter(self._methods), None))
+        if self.kind != "regression":
+            settings = self._with_reference(settings)
         return Reading(self.store, self.kind, self._entries(pool, where), settings, measures)
 
-    @cached_property
-    def _methods(self) -> list[str]:
-        """In the order in which they first appear, so that every cell has the same default reference."""
-        found = (cell.columns(["method"]).get("method", ()) for cell in read_cells(self.store, self._entries(None)))
-        return list(
-            dict.fromkeys(
-                name for column in found if len(column) for name in pd.unique(column) if isinstance(name, str)
-            )
-        )
+    def _with_reference(self, options: Options) -> Options:
+        """By default it is the first method to appear anywhere, so that every cell has the same one."""
+        if options.reference is None:
+            return replace(options, reference=next(self._methods(), None))
+        if options.reference not in self._methods():
+            error = unknown("reference method", options.reference, dict.fromkeys(self._methods()))
+            log.warning("%s `relprec` is left empty.", error)
+        return options
+
+    def _methods(self) -> Iterator[object]:
+        """Each cell's methods in turn. Cells are read only as far as this is."""
+        for cell in self._cells(None, None, ["method"]):
+            column = cell.columns(["method"]).get("method", np.empty(0))
+            yield from (name for name in pd.unique(column) if isinstance(name, str))
 
     @cached_property
     def _summary(self) -> pd.DataFrame:
@@ -126,7 +130,7 @@ class Results:
         """The measures of a regression study per cell and scored point."""
         if self.kind != "regression":
             raise InputError("Only a regression study has points; use `summary()`.")
-        return stacked((cell, pointwise_columns(cell)) for cell in self._reading(pool, where).cells)
+        return stacked((cell, pointwise_columns(cell)) for cell in self._cells(pool, where, ["ise"]))
 
     def replicates(
         self, where: Where = None, columns: Sequence[str] | None = None, *, first: int | None = None
@@ -135,13 +139,14 @@ class Results:
 
         `columns` keeps only those, beside the factors; `first` reads only that many replicates of each cell.
         """
-        wanted = None if columns is None else ["replicate", *([columns] if isinstance(columns, str) else columns)]
+        names = [columns] if isinstance(columns, str) else columns
+        wanted = None if names is None else ["replicate", *names]
         store = self.store if first is None else self.store.head(whole("first", first))
-        cells = read_cells(store, self._entries(None, where))
-        table = stacked((cell, early(cell.columns(wanted), first)) for cell in cells)
+        entries = self._entries(None, where)
+        table = stacked((cell, early(cell.columns(wanted), first)) for cell in read_cells(store, entries, names))
         for name in wanted or ():
             if name not in table and len(table):
-                raise unknown("column", name, cells[0].columns())
+                raise unknown("column", name, store.column_names("replicates", entries[0].keys))
         return table
 
     def failures(self, tally: bool = False) -> pd.DataFrame:
@@ -153,41 +158,22 @@ class Results:
         return self._events("warning", tally)
 
     def _events(self, kind: str, tally: bool) -> pd.DataFrame:
-        def happened(cell: CellData) -> Columns:
-            rows = np.flatnonzero(pd.notna(cell.columns([kind]).get(kind, np.empty(0))))
-            columns = cell.columns(["replicate", kind] if self.kind == "regression" else None) if len(rows) else {}
-            texts = {name: values for name, values in columns.items() if values.dtype == object}
-            labels = {name: values[rows] for name, values in texts.items() if name not in ("failure", "warning")}
-            return {"replicate": columns["replicate"][rows], **labels, "reason": texts[kind][rows]} if columns else {}
-
-        cells = self._reading().cells
-        table = stacked((cell, happened(cell)) for cell in cells)
-        if table.empty:
-            table = pd.DataFrame(columns=[*cells[0].entry.labels, "replicate", "reason"])
-        if not tally:
-            return table
-        by = [name for name in ("method", "reason") if name in table]
-        counts = table.groupby(by, dropna=False, sort=False).size().reset_index(name="count")
-        return counts.sort_values("count", ascending=False, kind="stable", ignore_index=True)
+        if tally:
+            return tally_events(self.store, self._entries(), kind)
+        columns = [kind] if self.kind == "regression" else None  # only a user's own rows have labels
+        return list_events(self.store, self._entries(), kind, columns)
 
     def samples(self, where: Where = None) -> pd.DataFrame:
         """The first few fits of each cell of a regression study; each value is an array over the points."""
-
-        def with_points(cell: CellData) -> Columns:
-            samples, constants = cell.samples(), cell.constants()
-            curves = {name: np.empty(len(samples["replicate"]), object) for name in ("x", "true_value") if samples}
-            for name, values in curves.items():
-                values.fill(constants.get("x" if name == "x" else "truth"))
-            return samples | curves
-
-        return stacked((cell, with_points(cell)) for cell in self._reading(None, where).cells)
+        return stacked((cell, _samples_with_points(cell)) for cell in self._cells(None, where))
 
     @cached_property
     def _verdicts(self) -> pd.DataFrame:
-        reading, rows = self._reading("seed"), []
-        for claim in self.claims:
+        hearing = Hearing(self._reading("seed"), self.claims)
+        rows = []
+        for claim in hearing.claims:
             try:
-                rows.append(reading.verdict(claim))
+                rows.append(hearing.verdict(claim))
             except InputError as error:  # the results are worth having all the same
                 rows.append(verdicts.unjudged(claim, str(error)))
         return pd.DataFrame(rows, columns=list(verdicts.COLUMNS))
@@ -196,13 +182,14 @@ class Results:
         """One row per claim, pooled over seeds: the study's own claims, or those passed in."""
         if not claims:
             return self._verdicts.copy()
-        return pd.DataFrame(list(map(self._reading("seed").verdict, as_claims(claims))), columns=list(verdicts.COLUMNS))
+        hearing = Hearing(self._reading("seed"), as_claims(claims))
+        return pd.DataFrame([hearing.verdict(claim) for claim in hearing.claims], columns=list(verdicts.COLUMNS))
 
     @cached_property
     def notes(self) -> list[str]:
         """What a reader of the tables should know."""
         notes = [shortfall(self.store)]
-        if self.kind == "regression" and any(cell.constants().get("on_design") for cell in self._reading().cells):
+        if self.kind == "regression" and any(cell.constants().get("on_design") for cell in self._cells(None, None)):
             notes.append(
                 "Some cells are scored at the design's own points, where the mean variance of a least-squares fit "
                 "equals qσ²/n by construction: agreement with that formula there tests nothing."
@@ -238,9 +225,22 @@ class Results:
         return write_report(self, Path(folder or self.store.folders[0]))
 
 
+def _samples_with_points(cell: CellData) -> Columns:
+    """A cell's sample fits, each with the points and the truth beside it."""
+    samples = dict(cell.samples())
+    if samples:
+        constants = cell.constants()
+        for name, constant in (("x", "x"), ("true_value", "truth")):
+            samples[name] = np.empty(len(samples["replicate"]), object)
+            samples[name].fill(constants.get(constant))
+    return samples
+
+
 def load(*folders: Folder | Sequence[Folder]) -> Results:
     """The results in one folder or several, even while a run is going. No replicate is counted twice."""
-    paths = [Path(each) for given in folders for each in ([given] if isinstance(given, str | os.PathLike) else given)]
+    paths: list[Path] = []
+    for given in folders:
+        paths += [Path(given)] if isinstance(given, str | os.PathLike) else map(Path, given)
     for path in paths:
         if not any(path.glob("manifests/*.json")):
             cause = "holds no simstudy results" if path.is_dir() else "is not a folder"

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.analysis.cells import Entry, catalogue, describe_labels
+from simstudy.analysis.catalogue import Entry, catalogue, describe_labels
 from simstudy.analysis.claims import as_claims
 from simstudy.analysis.measures import Options
 from simstudy.api.checks import check_targets
-from simstudy.api.reading import Reading, shard_range
+from simstudy.api.reading import Reading
 from simstudy.api.results import Folder, Results
+from simstudy.api.shards import shard_range
 from simstudy.engine.backends import Resources, open_pool
 from simstudy.engine.manifest import Plan, check_compatible, make_manifest, make_plan
 from simstudy.engine.runner import Runner

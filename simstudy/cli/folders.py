@@ -2,8 +2,8 @@
 
 import argparse
 
-from simstudy.api.reading import shortfall
 from simstudy.api.results import load
+from simstudy.api.shards import shortfall
 from simstudy.cli import terminal
 from simstudy.report.tables import export, to_csv
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from simstudy.analysis.cells import catalogue
+from simstudy.analysis.catalogue import catalogue
 from simstudy.api.frames import select
 from simstudy.api.replay import one_key, replay_job
 from simstudy.api.results import Results, load

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pandas as pd
 
-from simstudy.analysis.cells import catalogue
+from simstudy.analysis.catalogue import catalogue
 from simstudy.api.results import Results
 from simstudy.api.running import Invocation
 from simstudy.report.tables import formatted

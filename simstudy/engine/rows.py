@@ -18,7 +18,7 @@ class Failure(NamedTuple):
 Rows = tuple[int, int, str | None, list[dict[str, Any]], Failure | None, str | None]
 
 RESERVED = ("cell", "replicate", "failure", "warning")
-_MAY_BE_INFINITE = ("lower", "upper", "df")
+MAY_BE_INFINITE = ("lower", "upper", "df")
 _PER_REPLICATE = ("estimate", "lower", "upper", "p_value")  # one number for a batch is a forgotten axis
 _ABSENT: Any = object()
 
@@ -110,7 +110,7 @@ def _numbers(name: str, values: Any, shape: tuple[int], expected: str) -> np.nda
 def _flag_non_finite(columns: Columns, present: dict[str, np.ndarray]) -> Columns:
     for name, values in list(columns.items()):
         if values.dtype == np.float64:
-            bad = np.isnan(values) if name in _MAY_BE_INFINITE else ~np.isfinite(values)
+            bad = np.isnan(values) if name in MAY_BE_INFINITE else ~np.isfinite(values)
             bad &= present.get(name, True)
             if bad.any():
                 failures = columns.setdefault("failure", np.full(len(values), None))

@@ -8,11 +8,13 @@ import json
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simstudy.engine.cells import Columns
@@ -23,6 +25,7 @@ from simstudy.errors import InputError
 
 FORMAT = 1
 TABLES = ("cells", "replicates", "points", "samples")
+_CHECKING_THREADS = 4  # checksums are most of the time that opening takes, and they release the GIL
 
 log = logging.getLogger("simstudy")
 
@@ -33,22 +36,36 @@ class Part:
 
     tables: Mapping[str, Any]
 
+    def column_names(self, table: str) -> list[str]:
+        source = self.tables[table]
+        schema = pq.read_schema(source) if isinstance(source, Path) else source.schema
+        return _wanted(schema.names, None)
+
     def read(self, table: str, first: int, last: int, columns: Sequence[str] | None) -> Columns:
         """Rows `first` to `last` of those of the `columns` that the table has."""
-        source = self.tables[table]
+        source, skipped = self.tables[table], 0
         if isinstance(source, Path):
             with pq.ParquetFile(source) as file:
                 size = file.metadata.row_group(0).num_rows
-                names = [name for name in file.schema_arrow.names if _is_wanted(name, columns)]
                 groups = range(first // size, (last - 1) // size + 1)
-                source = file.read_row_groups(groups, names, use_threads=False)
-                first, last = first - groups[0] * size, last - groups[0] * size
-        rows = source.slice(first, last - first)
-        return {name: rows[name].to_numpy() for name in rows.column_names if _is_wanted(name, columns)}
+                source = file.read_row_groups(groups, _wanted(file.schema_arrow.names, columns), use_threads=False)
+                skipped = groups[0] * size
+        rows = source.slice(first - skipped, last - first)
+        return {name: _to_numpy(rows[name]) for name in _wanted(rows.column_names, columns)}
 
 
-def _is_wanted(name: str, columns: Sequence[str] | None) -> bool:
-    return name != "cell" and (columns is None or name in columns)
+def _wanted(names: Iterable[str], columns: Sequence[str] | None) -> list[str]:
+    return [name for name in names if name != "cell" and (columns is None or name in columns)]
+
+
+def _to_numpy(column: pa.ChunkedArray) -> np.ndarray:
+    """Equal texts share one string, where Arrow would make one of 60 bytes for every row."""
+    if not pa.types.is_string(column.type):
+        return column.to_numpy()
+    if column.null_count == len(column):
+        return np.empty(len(column), object)  # of None
+    encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
+    return encoded.dictionary.to_numpy(zero_copy_only=False)[encoded.indices.to_numpy()]
 
 
 class Stretch(NamedTuple):
@@ -102,6 +119,11 @@ class Store:
                 covered = stretch.stop
         return found
 
+    def column_names(self, table: str, keys: Iterable[str]) -> list[str]:
+        """The columns that `read` would give for any of these cells."""
+        parts = dict.fromkeys(each.part for key in keys for each, _ in self._distinct(key) if table in each.rows)
+        return list(dict.fromkeys(name for part in parts for name in part.column_names(table)))
+
     def read(self, table: str, keys: Iterable[str], columns: Sequence[str] | None = None) -> dict[str, Columns]:
         """Each cell's rows of a table, in the order of its replicates. Each part is opened once."""
         plans = {key: [pair for pair in self._distinct(key) if table in pair[0].rows] for key in keys}
@@ -127,7 +149,7 @@ class Store:
         return {key: concatenate([piece(*pair) for pair in plan]) for key, plan in plans.items()}
 
 
-def checksum(path: Path) -> str:
+def _checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -152,6 +174,22 @@ def read_manifests(folder: Path) -> tuple[list[dict[str, Any]], list[Path]]:
     return [record for record in records.values() if record], [path for path, record in records.items() if not record]
 
 
+def _check_part(path: Path) -> tuple[Part, list[dict[str, Any]], list[Path]]:
+    """The part that a record describes, its blocks, and those of its files that are missing or damaged."""
+    record = _read_record(path)
+    if not record:
+        return Part({}), [], [path]
+    sums = record["sha256"]
+    files = {table: table_path(path, table) for table in sums}
+    faulty = [file for table, file in files.items() if not file.is_file() or _checksum(file) != sums[table]]
+    return Part(files), record["blocks"], faulty
+
+
+def table_path(record: Path, table: str) -> Path:
+    """Where a table of the part with this record lies."""
+    return record.parents[1] / table / f"{record.stem}.parquet"
+
+
 def open_store(folders: Sequence[Path]) -> Store:
     """Check every file against its checksum. A damaged part is named, and its replicates count as missing."""
     store = Store(tuple(folders))
@@ -159,16 +197,15 @@ def open_store(folders: Sequence[Path]) -> Store:
         manifests, broken = read_manifests(folder)
         store.manifests += [manifest | {"folder": str(folder)} for manifest in manifests]
         store.damaged += broken
-        for path in sorted(folder.glob("parts/*.json")):
-            record = _read_record(path)
-            sums = record["sha256"] if record else {}
-            files = {table: folder / table / f"{path.stem}.parquet" for table in sums}
-            bad = [file for table, file in files.items() if not file.is_file() or checksum(file) != sums[table]]
-            if record and not bad:
-                store.add_part(Part(files), record["blocks"])
-            else:
+        paths = sorted(folder.glob("parts/*.json"))
+        with ThreadPoolExecutor(_CHECKING_THREADS) as threads:
+            checked = list(threads.map(_check_part, paths))
+        for path, (part, blocks, faulty) in zip(paths, checked, strict=True):
+            if faulty:
                 store.damaged.append(path)
-                broken += bad or [path]
+                broken += faulty
+            else:
+                store.add_part(part, blocks)
         for path in broken:
             log.warning("%s is damaged and is left out; running the study again recomputes it.", path)
     store.manifests.sort(key=lambda manifest: manifest["started"])

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from simstudy.analysis.performance import STUDY_COLUMNS
+from simstudy.analysis.study import STUDY_COLUMNS
 from simstudy.errors import InputError
 from simstudy.report import layout, marks, style
 from simstudy.report.layout import Factors

@@ -81,7 +81,7 @@ def zip_panels(
 
 def _draw_zip(axes: Axes, columns: dict[str, np.ndarray], level: float, zoom: float) -> None:
     usable = ~np.isnan(list(columns.values())).any(axis=0) if columns else np.zeros(0, bool)
-    sample = Sample({role: values[usable] for role, values in columns.items()}, np.flatnonzero(usable), Options(level))
+    sample = Sample({role: values[usable] for role, values in columns.items()}, int(usable.sum()), Options(level))
     limits = sample.limits()
     if limits is None or not sample.has("estimand"):
         marks.say_empty(axes, "no intervals")

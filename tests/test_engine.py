@@ -158,6 +158,32 @@ def test_edited_code_is_refused(tmp_path, old, new, named):
     assert computed(tmp_path) == 5
 
 
+BROKEN = SOURCE.replace("np.mean", "np.maen")
+
+
+def test_mended_code_takes_over_a_folder_in_which_everything_failed(tmp_path, caplog):
+    with pytest.raises(ss.RunError, match="maen"):
+        ss.run(study_from(BROKEN), 60, out=tmp_path, n_jobs=1)
+    with pytest.raises(ss.InputError, match="until"):
+        ss.run(study_from(SOURCE), 60, out=tmp_path, n_jobs=1, until={"nonsense": 1})
+    assert not (tmp_path / "failed").exists()
+
+    ss.run(study_from(SOURCE), 60, out=tmp_path, n_jobs=1)
+    expected = ss.run(study_from(SOURCE), 60, n_jobs=1).summary()
+    pd.testing.assert_frame_equal(ss.load(tmp_path).summary(), expected, check_exact=True)
+    (kept,) = (tmp_path / "failed").iterdir()
+    assert str(kept) in caplog.text
+    assert ss.load(kept).failures(tally=True)["count"].tolist() == [50]
+    assert pd.read_csv(kept / "summary.csv")["n_failed"].tolist() == [50]
+
+
+def test_one_good_replicate_keeps_edited_code_out(tmp_path):
+    once = SOURCE.replace("np.mean(data)", "1 / (len(calls) == 1)")
+    assert ss.run(study_from(once), 60, out=tmp_path, n_jobs=1).summary()["nsim"].tolist() == [1]
+    with pytest.raises(ss.InputError, match="another version"):
+        ss.run(study_from(SOURCE), 60, out=tmp_path, n_jobs=1)
+
+
 def test_comments_layout_and_counters_are_no_edit(tmp_path):
     study = study_from(SOURCE)
     ss.run(study, 5, out=tmp_path, n_jobs=1)

@@ -1,7 +1,7 @@
 """A claim: a statement about cells, with a margin."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from simstudy.errors import InputError, number, unknown
@@ -57,22 +57,34 @@ class Claim:
 
 def as_claims(given: Any) -> list[Claim]:
     """Claims from a `Claim`, its text, a mapping of names to their fields (as in YAML), or a list of those."""
-    if given is None or isinstance(given, Claim | str):
-        return [] if given is None else [Claim(given) if isinstance(given, str) else given]
+    if given is None:
+        return []
+    if isinstance(given, Claim):
+        return [given]
+    if isinstance(given, str):
+        return [Claim(given)]
     if isinstance(given, list | tuple):
         return [claim for each in given for claim in as_claims(each)]
     if not isinstance(given, Mapping):
         raise InputError(f"`claims` must map names to claims such as {{that: coverage >= 0.9}}, not {given!r}.")
     if isinstance(given.get("that"), str):
-        known = [field.name for field in fields(Claim)]
-        for key in given:
-            if key not in known:
-                raise unknown("key of a claim:", key, known)
-        return [Claim(**{key: value for key, value in given.items() if value is not None})]
-    claims = []
-    for name, body in given.items():
-        body = vars(body) if isinstance(body, Claim) else {"that": body} if isinstance(body, str) else body
-        if body is not None and not (isinstance(body, Mapping) and isinstance(body.get("that"), str)):
-            raise InputError(f"The claim `{name}` needs `that`, as in {{that: coverage == 0.95, within: 0.02}}.")
-        claims += [] if body is None else as_claims({**body, "name": str(name)})
-    return claims
+        return [_from_fields(given)]
+    return [_named(str(name), body) for name, body in given.items() if body is not None]
+
+
+def _from_fields(given: Mapping[str, Any]) -> Claim:
+    known = [field.name for field in fields(Claim)]
+    for key in given:
+        if key not in known:
+            raise unknown("key of a claim:", key, known)
+    return Claim(**{key: value for key, value in given.items() if value is not None})
+
+
+def _named(name: str, body: Any) -> Claim:
+    if isinstance(body, Claim):
+        return replace(body, name=name)
+    if isinstance(body, str):
+        return Claim(body, name=name)
+    if not (isinstance(body, Mapping) and isinstance(body.get("that"), str)):
+        raise InputError(f"The claim `{name}` needs `that`, as in {{that: coverage == 0.95, within: 0.02}}.")
+    return _from_fields({**body, "name": name})

@@ -40,8 +40,15 @@ class Test:
 
     def room(self, low: float, high: float) -> float:
         """How far an interval stays inside the limits; negative if it pokes out."""
+        if math.isnan(low):
+            return math.nan
         below = math.inf if self.low == -math.inf else low - self.low
-        return math.nan if math.isnan(low) else min(below, math.inf if self.high == math.inf else self.high - high)
+        above = math.inf if self.high == math.inf else self.high - high
+        return min(below, above)
+
+    def gap(self, low: float, high: float) -> float:
+        """How far an interval stays outside the limits; negative if any of it is inside."""
+        return -self.room(high, low)
 
 
 @dataclass(frozen=True)
@@ -61,11 +68,12 @@ def _quantile(df: int, tail: float) -> float:
 
 
 def decide(tests: Sequence[Test]) -> Decision:
+    """The verdict on all the tests together, and the test that settles it."""
     strict = 0.025 / len(tests)
     singles = [_decide_one(index, test, strict) for index, test in enumerate(tests)]
     contradicted = [each for each in singles if each.verdict == CONTRADICTED]
     if contradicted:
-        return min(contradicted, key=lambda each: tests[each.worst].room(*each.interval[::-1]))
+        return max(contradicted, key=lambda each: tests[each.worst].gap(*each.interval))
     undecided = [each for each in singles if each.verdict == INCONCLUSIVE]
     if undecided:
         return max(undecided, key=lambda each: math.inf if math.isnan(each.reps_needed) else each.reps_needed)
@@ -77,8 +85,7 @@ def _decide_one(index: int, test: Test, strict: float) -> Decision:
     estimate, near, far = test.difference, test.interval(0.05), test.interval(strict)
     if estimate.caveat or math.isnan(test.room(*near)):
         return Decision(INCONCLUSIVE, index, near, "caveat" if estimate.caveat else "undefined")
-    # With its ends swapped, an interval has room exactly when some of it is inside.
-    inside, outside = test.room(*near), -test.room(*far[::-1])
+    inside, outside = test.room(*near), test.gap(*far)
     if inside >= estimate.slack:
         return Decision(SUPPORTED, index, near)
     if outside > estimate.slack:
@@ -87,9 +94,15 @@ def _decide_one(index: int, test: Test, strict: float) -> Decision:
         return Decision(INCONCLUSIVE, index, near, "failures")
     if test.high - test.low < 1e-3 * (near[1] - near[0]):
         return Decision(INCONCLUSIVE, index, near, "margin")
+    return Decision(INCONCLUSIVE, index, near, "replicates", _reps_needed(test, strict))
+
+
+def _reps_needed(test: Test, strict: float) -> float:
+    """How many replicates would decide it if the estimate stayed where it is, to two digits."""
+    estimate = test.difference
     distance = test.room(estimate.value, estimate.value)
+    if not distance:
+        return math.inf
     z = _quantile(10**6, 0.05 if distance > 0 else strict) + _Z_FOR_POWER
-    growth = (
-        max((z * estimate.mcse / distance) ** 2, z * z * estimate.resolution / abs(distance)) if distance else math.inf
-    )
-    return Decision(INCONCLUSIVE, index, near, "replicates", float(f"{test.reps * max(growth, 1.5):.2g}"))
+    growth = max((z * estimate.mcse / distance) ** 2, z * z * estimate.resolution / abs(distance), 1.5)
+    return float(f"{test.reps * growth:.2g}")

@@ -1,5 +1,6 @@
 """How long a run would take, and how much disk, from a brief trial of a few cells."""
 
+import math
 import time
 from dataclasses import dataclass
 
@@ -22,32 +23,42 @@ class Forecast:
     disk_bytes: float
 
 
+@dataclass(frozen=True)
+class _Trial:
+    setup_seconds: float
+    seconds_per_replicate: float
+    bytes_per_node: float  # of sums; R replicates leave one node for each bit that is set in R
+    bytes_per_replicate: float
+
+
 def forecast(invocation: Invocation) -> Forecast:
+    """Lanes are sorted by their expected cost, and one trial stands for its neighbours."""
     manifest, jobs = invocation.manifest, invocation.plan.jobs
     store = open_store([invocation.folder]) if invocation.folder else Store()
     wanted = shard_range(manifest["reps"], manifest["shard"])
     lanes = make_lanes(jobs.values(), {key: gaps(wanted, store.ranges(key)) for key in jobs})
     lanes.sort(key=lambda lane: lane.expected_seconds or 0)
-    step, seconds, disk = max(1, -(-len(lanes) // _MOST_TRIALS)), 0.0, 0.0
+    step = max(1, math.ceil(len(lanes) / _MOST_TRIALS))
+    seconds = disk = 0.0
     for first in range(0, len(lanes), step):
         alike = lanes[first : first + step]
         tried = alike[len(alike) // 2]
-        setup, pace, fixed_bytes, row_bytes = _trial(tried)
+        trial = _trial(tried)
         for lane in alike:
             share = len(lane.jobs) / len(tried.jobs)
             difficulty = (lane.expected_seconds or share) / (tried.expected_seconds or 1)
-            seconds += share * setup + lane.left * pace * difficulty
-            disk += share * (fixed_bytes * lane.left.bit_count() + row_bytes * lane.left)
+            seconds += share * trial.setup_seconds + lane.left * trial.seconds_per_replicate * difficulty
+            disk += share * (trial.bytes_per_node * lane.left.bit_count() + trial.bytes_per_replicate * lane.left)
     seconds = seconds / invocation.resources.workers + _SECONDS_PER_CELL * len(jobs)
     return Forecast(sum(lane.left * len(lane.jobs) for lane in lanes), seconds, disk)
 
 
-def _trial(lane: Lane) -> tuple[float, float, float, float]:
-    """Seconds to prepare and per replicate; bytes per node of sums and per replicate."""
-    cache, count, began = Prepared(), 1 if lane.needs.divisible else lane.needs.batch, time.perf_counter()
+def _trial(lane: Lane) -> _Trial:
+    cache, count = Prepared(), lane.needs.unit
+    began = time.perf_counter()
     with one_thread():
         done = run_block(lane.jobs, 0, count, cache)
-        if time.perf_counter() - began < 2 or lane.needs.seconds is not None:  # the first block may have compiled
+        if time.perf_counter() - began < 2 or not lane.needs.is_python:  # the first block may have compiled
             cache = Prepared()
             done = run_block(lane.jobs, 0, count, cache)
         setup = done.setup_seconds
@@ -56,4 +67,4 @@ def _trial(lane: Lane) -> tuple[float, float, float, float]:
             done = run_block(lane.jobs, 0, count, cache)
     fixed = sum(output.sums[0].values.nbytes for output in done.outputs if output.sums)
     rows = sum(values.nbytes for output in done.outputs for values in output.replicates.values())
-    return setup, done.seconds / count, fixed, rows / count
+    return _Trial(setup, done.seconds / count, fixed, rows / count)

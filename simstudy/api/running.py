@@ -18,12 +18,13 @@ from simstudy.api.checks import check_targets
 from simstudy.api.reading import Reading
 from simstudy.api.results import Folder, Results
 from simstudy.api.shards import shard_range
+from simstudy.engine.aside import failed_run, set_aside_damage, set_aside_failed_run
 from simstudy.engine.backends import Resources, open_pool
 from simstudy.engine.manifest import Plan, check_compatible, make_manifest, make_plan
 from simstudy.engine.runner import Runner
 from simstudy.engine.store import Store, open_store, read_manifests
 from simstudy.engine.study import Study
-from simstudy.engine.writer import Writer, set_aside_damage, write_manifest
+from simstudy.engine.writer import Writer, write_manifest
 from simstudy.errors import InputError, RunError, number, whole
 
 log = logging.getLogger("simstudy")
@@ -41,6 +42,7 @@ class Invocation:
     manifest: dict[str, Any]
     resources: Resources
     folder: Path | None
+    superseded: Sequence[Path] = ()  # the files of a run of other code, in which everything failed
 
 
 def run(
@@ -111,10 +113,22 @@ def prepare(
     folder = None if out is None else Path(out)
     if folder and folder.exists() and not folder.is_dir():
         raise InputError(f"`out` names the file {folder}; give a folder.")
-    manifests = [*(read_manifests(folder)[0] if folder else ()), manifest]
-    check_compatible(manifests, folder, _REMEDY)
-    check_targets(manifests, list(plan.jobs.values()), claims if check_claims else [])
-    return Invocation(plan, manifest, resources, folder)
+    check_compatible([manifest], folder, _REMEDY)  # its own cells may clash
+    earlier, superseded = _earlier_runs(folder, manifest) if folder else ([], [])
+    check_targets([*earlier, manifest], list(plan.jobs.values()), claims if check_claims else [])
+    return Invocation(plan, manifest, resources, folder, superseded)
+
+
+def _earlier_runs(folder: Path, manifest: dict[str, Any]) -> tuple[list[dict[str, Any]], list[Path]]:
+    """The manifests that a run joins in its folder; or the files that it supersedes, if it mends a failed run."""
+    earlier, _ = read_manifests(folder)
+    try:
+        check_compatible([*earlier, manifest], folder, _REMEDY)
+    except InputError:
+        if superseded := failed_run(folder):
+            return [], superseded
+        raise
+    return earlier, []
 
 
 def _parse_until(until: Any) -> dict[str, float] | None:
@@ -129,19 +143,20 @@ def _parse_shard(shard: Any) -> list[int] | None:
     if shard is None:
         return None
     match = re.fullmatch(r"(\d+)/(\d+)", str(shard))
-    if not match or not int(match[1]) <= int(match[2]) > 0:
+    if not match or int(match[2]) == 0 or int(match[1]) > int(match[2]):
         raise InputError(f"`shard` must be i/N with i from 1 to N, such as 2/8, not {shard!r}.")
     return [int(match[1]), int(match[2])]
 
 
 def execute(invocation: Invocation, progress: bool = True) -> Results:
-    plan, manifest, folder = invocation.plan, invocation.manifest, invocation.folder
-    jobs, factors = list(plan.jobs.values()), {cell["key"]: cell["factors"] for cell in plan.cells}
+    plan, manifest = invocation.plan, invocation.manifest
+    jobs = list(plan.jobs.values())
+    factors = {cell["key"]: cell["factors"] for cell in plan.cells}
 
     def label(key: str) -> str:
         return describe_labels(factors[key], list(factors.values()))
 
-    with open_pool(invocation.resources, jobs, plan.modules) as pool, _writing(manifest, folder) as writer:
+    with open_pool(invocation.resources, jobs, plan.modules) as pool, _writing(invocation) as writer:
         runner = Runner(writer, pool, label, progress)
         if manifest["until"]:
             _run_until(runner, plan, manifest)
@@ -156,14 +171,18 @@ def execute(invocation: Invocation, progress: bool = True) -> Results:
 
 
 @contextmanager
-def _writing(manifest: dict[str, Any], folder: Path | None) -> Iterator[Writer]:
+def _writing(invocation: Invocation) -> Iterator[Writer]:
     """A writer to the store. Bad input that shows only once work begins still leaves nothing behind."""
+    manifest, folder = invocation.manifest, invocation.folder
     if folder is None:
-        with (writer := Writer(Store(manifests=[manifest]), None)).saving():
+        writer = Writer(Store(manifests=[manifest]), None)
+        with writer.saving():
             yield writer
         return
     new_folders = [path for path in (folder / "manifests", folder, *folder.parents) if not path.exists()]
     try:
+        if invocation.superseded:
+            set_aside_failed_run(folder, invocation.superseded)
         path = write_manifest(folder, manifest)
     except OSError as error:
         raise RunError(f"Cannot write to {folder} ({error.strerror}); make room, or choose another `out`.") from None
@@ -199,6 +218,7 @@ def _run_until(runner: Runner, plan: Plan, manifest: Mapping[str, Any]) -> None:
 
 
 def _precise(store: Store, manifest: Mapping[str, Any], entries: Sequence[Entry]) -> Iterator[str]:
+    """The keys of the cells that have reached the MCSEs of `until`."""
     reading = Reading(store, manifest["kind"], entries, Options(**manifest["options"]))
     for cell in reading.cells:
         estimates = [

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import uuid
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -22,8 +23,9 @@ from simstudy.engine.schedule import Block
 from simstudy.errors import InputError, number, one_of
 
 BACKENDS = ("auto", "threads", "processes", "dask")
+_LOCAL_BLOCK_SECONDS = 0.05
 
-Outcomes = Iterator[tuple[Block, Done | Death]]
+Outcomes = Generator[tuple[Block, Done | Death], None, None]
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,10 @@ def open_pool(resources: Resources, jobs: Sequence[Job], modules: set[str]) -> A
     """One pool for a whole run. `modules` are the user's own, which travel with the blocks."""
     run_id, sender = uuid.uuid4().hex, this_process()
     by_key = {job.key: job for job in jobs}
-    packed = lru_cache(maxsize=64)(lambda *keys: pack([by_key[key] for key in keys], modules))
+
+    @lru_cache(maxsize=64)
+    def packed(*keys: str) -> bytes:
+        return pack([by_key[key] for key in keys], modules)
 
     def parcel(block: Block) -> Parcel:
         contents = packed(*(job.key for job in block.jobs))
@@ -79,49 +84,67 @@ def open_pool(resources: Resources, jobs: Sequence[Job], modules: set[str]) -> A
     backend = resources.backend
     if backend == "dask" or not isinstance(backend, str) or (backend == "auto" and _active_client()):
         return _dask_pool(resources, parcel)
-    is_python = any(job.recipe.needs.seconds is None for job in jobs)
+    is_python = any(job.recipe.needs.is_python for job in jobs)
     if backend == "processes" or resources.timeout or (backend == "auto" and is_python and resources.workers > 1):
         return _process_pool(resources, parcel)
-    return _thread_pool(resources.workers)
+    return _thread_pool(resources.workers) if resources.workers > 1 else _this_thread()
 
 
 def _abandon(calls: Generator[Any, None, None] | None) -> None:
-    """Stop joblib's work, without its warning of unused results on top of the error that ended the run."""
+    """Stop joblib's work, without its warning of unused results."""
     if calls:
         with warnings.catch_warnings(action="ignore"):
             calls.close()
 
 
 @contextmanager
-def _thread_pool(workers: int) -> Iterator[Pool]:
-    """Results come through a queue, because joblib looks for them only every 10 ms: as long as a small run."""
-    cache, calls = Prepared(), None
-    finished: SimpleQueue[tuple[Block, Done | BaseException]] = SimpleQueue()
-
-    def work(block: Block) -> None:
-        try:
-            finished.put((block, run_block(block.jobs, block.start, block.stop, cache)))
-        except BaseException as error:
-            finished.put((block, error))
+def _this_thread() -> Iterator[Pool]:
+    cache = Prepared()
 
     def run(blocks: Sequence[Block]) -> Outcomes:
-        nonlocal calls
-        list(calls or ())  # joblib takes a new wave only once it has seen the last one end
-        calls = parallel(delayed(work)(block) for block in blocks)
+        for block in blocks:
+            yield block, run_block(block.jobs, block.start, block.stop, cache)
+
+    with one_thread():
+        yield Pool(1, _LOCAL_BLOCK_SECONDS, run)
+
+
+@contextmanager
+def _thread_pool(workers: int) -> Iterator[Pool]:
+    """Each of joblib's threads serves a queue for the whole run.
+
+    joblib itself looks for a finished task only every 10 ms, which is as long as a small run takes.
+    """
+    cache, closed = Prepared(), threading.Event()
+    waiting: SimpleQueue[Block | None] = SimpleQueue()
+    finished: SimpleQueue[tuple[Block, Done | BaseException]] = SimpleQueue()
+
+    def serve() -> None:
+        while (block := waiting.get()) and not closed.is_set():
+            try:
+                finished.put((block, run_block(block.jobs, block.start, block.stop, cache)))
+            except BaseException as error:
+                finished.put((block, error))
+
+    def run(blocks: Sequence[Block]) -> Outcomes:
+        for block in blocks:
+            waiting.put(block)
         for _ in blocks:
-            if workers == 1:
-                next(calls)  # without threads, that is what runs a block
             block, outcome = finished.get()
             if isinstance(outcome, BaseException):
                 raise outcome
             yield block, outcome
 
-    options = {"backend": "threading", "return_as": "generator_unordered", "batch_size": 1}
-    with one_thread(), Parallel(workers, **options) as parallel:
+    parallel = Parallel(workers, backend="threading", return_as="generator_unordered", batch_size=1)
+    calls = None
+    with one_thread():
         try:
-            yield Pool(workers, 0.05, run)
-            list(calls or ())
+            calls = parallel([delayed(serve)() for _ in range(workers)])
+            yield Pool(workers, _LOCAL_BLOCK_SECONDS, run)
         finally:
+            closed.set()
+            for _ in range(workers):
+                waiting.put(None)
             _abandon(calls)
 
 
@@ -136,7 +159,8 @@ def _process_pool(resources: Resources, parcel: Callable[[Block], Parcel]) -> It
     def run(blocks: Sequence[Block]) -> Outcomes:
         # joblib keeps its worker processes from call to call, and replaces them after a death. Asked for
         # one worker it would use this process, which cannot be stopped: so ask for two, and feed one.
-        for wave in [blocks] if workers > 1 else [[block] for block in blocks]:
+        waves = [blocks] if workers > 1 else [[block] for block in blocks]
+        for wave in waves:
             with parallel_config("loky", inner_max_num_threads=1, initializer=start_worker, initargs=(os.getpid(),)):
                 parallel = Parallel(max(workers, 2), return_as="generator_unordered", batch_size=1)
             calls = None

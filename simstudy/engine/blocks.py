@@ -6,7 +6,7 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,11 +27,21 @@ class Done:
     setup_seconds: float = 0.0
 
 
+@dataclass
+class _Slot:
+    """One cell's prepared work. Its lock lets one thread do that while others that need it wait."""
+
+    size: int
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    is_filled: bool = False
+    value: Any = None
+
+
 class Prepared:
     """The results of `prepare`, for one run; the least recently used go when they outgrow their share."""
 
     def __init__(self) -> None:
-        self._entries: OrderedDict[str, tuple[threading.Lock, list[Any], int]] = OrderedDict()
+        self._slots: OrderedDict[str, _Slot] = OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
         # glibc hands large freed arrays back to the system, so every batch would fault its pages in afresh,
@@ -39,20 +49,25 @@ class Prepared:
         np.empty(30_000_000, np.uint8)
 
     def get(self, job: Job) -> Any:
+        slot = self._slot(job)
+        with slot.lock:
+            if not slot.is_filled:
+                with globals_borrowed() if job.recipe.needs.is_python else nullcontext():
+                    slot.value = job.recipe.prepare()
+                slot.is_filled = True
+            return slot.value
+
+    def _slot(self, job: Job) -> _Slot:
         with self._lock:
-            if job.setup not in self._entries:
+            if job.setup not in self._slots:
                 size = job.recipe.needs.prepared_bytes
-                while self._entries and self._bytes + size > _PREPARED_BYTES:
-                    self._bytes -= self._entries.popitem(last=False)[1][2]
-                self._entries[job.setup] = threading.Lock(), [], size
+                while self._slots and self._bytes + size > _PREPARED_BYTES:
+                    _, oldest = self._slots.popitem(last=False)
+                    self._bytes -= oldest.size
+                self._slots[job.setup] = _Slot(size)
                 self._bytes += size
-            self._entries.move_to_end(job.setup)
-            lock, holder, _ = self._entries[job.setup]
-        with lock:
-            if not holder:
-                with globals_borrowed() if job.recipe.needs.seconds is None else nullcontext():
-                    holder.append(job.recipe.prepare())
-            return holder[0]
+            self._slots.move_to_end(job.setup)
+            return self._slots[job.setup]
 
 
 # Python code shares the global generators and the warning filters, so a process runs one block of it at a time.
@@ -67,20 +82,23 @@ def run_block(
     time_limit: Callable[[], AbstractContextManager[Any]] = nullcontext,
 ) -> Done:
     """Replicates `start` to `stop` of jobs that share their data."""
-    is_python = any(job.recipe.needs.seconds is None for job in jobs)
+    is_python = any(job.recipe.needs.is_python for job in jobs)
+    simulate = _simulate_python if is_python else _simulate
+    scope = Scope(jobs[0].seed, jobs[0].recipe.needs.stream, shared=len(jobs) > 1)
     with _python_lock if is_python else nullcontext():
         began = time.perf_counter()
         with globals_borrowed() if is_python else nullcontext():
             prepared = [cache.get(job) for job in jobs]
+            # Python code may have loaded a library with threads of its own since the pool was opened.
             with one_thread() if is_python else nullcontext(), time_limit():
                 ready = time.perf_counter()
-                scope = Scope(jobs[0].seed, jobs[0].recipe.needs.stream, shared=len(jobs) > 1)
-                results = (_simulate_python if is_python else _simulate)(jobs, prepared, start, stop, scope)
-        outputs = [job.recipe.collect(*pair) for job, *pair in zip(jobs, prepared, results, strict=True)]
+                results = simulate(jobs, prepared, start, stop, scope)
+        outputs = [job.recipe.collect(own, found) for job, own, found in zip(jobs, prepared, results, strict=True)]
         return Done(outputs, time.perf_counter() - ready, ready - began)
 
 
 def _simulate(jobs: Sequence[Job], prepared: list[Any], start: int, stop: int, scope: Scope) -> list[list[Any]]:
+    """Each job's results, batch by batch. The data are drawn once, for all the jobs."""
     size, draw = jobs[0].recipe.needs.batch, jobs[0].recipe.draw
     results: list[list[Any]] = [[] for _ in jobs]
     steps = [(job.recipe.analyse, own, out.append) for job, own, out in zip(jobs, prepared, results, strict=True)]

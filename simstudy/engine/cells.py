@@ -44,6 +44,15 @@ class Needs:
     seconds: float | None = None  # per replicate, roughly; None for Python code, which needs processes
     prepared_bytes: int = 0
 
+    @property
+    def is_python(self) -> bool:
+        return self.seconds is None
+
+    @property
+    def unit(self) -> int:
+        """The fewest replicates that are worth running by themselves."""
+        return 1 if self.divisible else self.batch
+
 
 class Recipe(Protocol):
     """How one cell's replicates are made. It is pickled to reach other processes."""

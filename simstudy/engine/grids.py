@@ -57,7 +57,7 @@ def table_of_cells(base: Row, grid: Any, cases: Mapping[str, Any] | None, forced
         raise InputError("`cases` must map each case's name to its overrides, with an optional `grid`.")
     forced = forced or {}
     rows: list[Row] = []
-    for name, case in (cases or {None: None}).items():  # type: ignore[dict-item]
+    for name, case in cases.items() if cases else [(None, None)]:
         overrides = dict(case or {})
         own_grid = overrides.pop("grid", None)
         own_rows = expand(_without(own_grid, forced))

@@ -31,7 +31,8 @@ class Plan:
 
 def make_plan(cells: Sequence[Cell], seeds: Sequence[int]) -> Plan:
     check_count(sum(len(seeds) if cell.seed is None else 1 for cell in cells))
-    plan, known = Plan({}, [], {}, set()), {}
+    plan = Plan({}, [], {}, set())
+    known: dict[tuple[Any, ...], str] = {}  # most cells share their functions, and a fingerprint takes milliseconds
     for cell in cells:
         identity = tuple((role, id(value)) for role, value in cell.recipe.code.items())
         if identity not in known:
@@ -42,7 +43,8 @@ def make_plan(cells: Sequence[Cell], seeds: Sequence[int]) -> Plan:
             plan.code[known[identity]] = fingerprint.parts
             plan.modules.update(fingerprint.modules)
         code, name = known[identity], digest(cell.settings)
-        for seed in seeds if cell.seed is None else [cell.seed]:
+        own_seeds = seeds if cell.seed is None else [cell.seed]
+        for seed in own_seeds:
             key = digest([name, code, seed])
             plan.jobs[key] = Job(key, name + code, code, seed, cell.recipe)
             factors = {**cell.factors, "seed": seed}

@@ -1,93 +1,30 @@
 """A user's `generate` and `analyse`, adapted to the engine."""
 
-import inspect
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from simstudy.engine.binding import Step
 from simstudy.engine.cells import Needs, Output
-from simstudy.engine.rows import Failure, Rows, scalar_columns, vector_columns
+from simstudy.engine.messages import failure_text, warning_text
+from simstudy.engine.rows import Call, Failure, scalar_columns, vector_columns
 from simstudy.engine.streams import Scope, deep_copy
-from simstudy.errors import InputError
 
 
-class Signature(NamedTuple):
-    """The names a function takes after its first argument, the generator or the data."""
-
-    takes: frozenset[str]
-    requires: tuple[str, ...]
-    takes_any: bool
-    has_first: bool
-
-    def pick(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in values.items() if self.takes_any or name in self.takes}
-
-
-def signature(function: Any, role: str, known: Iterable[str]) -> Signature:
-    """`known` names the factors. A `generate` whose first argument is one of them takes no generator."""
-    if not callable(function):
-        raise InputError(f"`{role}` must be a function, not {function!r}.")
-    try:
-        every = list(inspect.signature(function).parameters.values())
-    except ValueError:  # some built-ins do not say
-        return Signature(frozenset(), (), False, True)
-    has_first = bool(every) and every[0].kind <= every[0].VAR_POSITIONAL
-    if role == "generate":
-        has_first = has_first and every[0].name not in known and all(each.name != "rng" for each in every[1:])
-    elif not has_first:
-        raise InputError(f"`{role}` must take the data as its first argument.")
-    named = [each for each in every[has_first:] if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
-    return Signature(
-        frozenset(each.name for each in named),
-        tuple(each.name for each in named if each.default is each.empty and each.name != "rng"),
-        any(each.kind == each.VAR_KEYWORD for each in every),
-        has_first,
-    )
-
-
-class Step(NamedTuple):
-    """A user's function with its factors bound. `method` is its label, if it is one of several."""
-
+class _Method(NamedTuple):
     function: Callable[..., Any]
-    keywords: Mapping[str, Any]
-    signature: Signature
-    method: str | None = None
-
-    def bound(self) -> Callable[..., Any]:
-        """No call may change what the next one gets: arrays are read-only, and other objects are copied."""
-        safe = {name: _read_only(value) for name, value in self.keywords.items()}
-        loose = [name for name, value in safe.items() if not _is_constant(value) and _can_copy(value)]
-        function = partial(self.function, **safe)
-        if not loose:
-            return function
-        return lambda *first, **given: function(*first, **given, **{name: deep_copy(safe[name]) for name in loose})
+    name: str | None
+    purpose: str  # names its random stream
+    takes_rng: bool
 
 
-def _read_only(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        value = value.view()
-        value.flags.writeable = False
-    return value
-
-
-def _is_constant(value: Any) -> bool:
-    if isinstance(value, tuple):
-        return all(not isinstance(each, np.ndarray) and _is_constant(each) for each in value)
-    is_distribution = type(value).__module__.startswith("scipy.stats")
-    return is_distribution or inspect.isroutine(value) or isinstance(value, Real | str | np.ndarray | None)
-
-
-def _can_copy(value: Any) -> bool:
-    try:
-        deep_copy(value)
-    except TypeError:  # a connection, a lock or a module
-        return False
-    return True
+class _Prepared(NamedTuple):
+    generate: Callable[..., Any]
+    methods: list[_Method]
 
 
 class _Drawn(NamedTuple):
@@ -106,28 +43,34 @@ class Pair:
     vectorised: bool
     code: Mapping[str, Any]
 
-    def prepare(self) -> tuple[Callable[..., Any], list[tuple[Any, ...]]]:
-        return self.generate.bound(), [
-            (step.bound(), step.method, f"analyse {step.method}", "rng" in step.signature.takes)
+    def prepare(self) -> _Prepared:
+        methods = [
+            _Method(step.bound(), step.method, f"analyse {step.method}", "rng" in step.signature.takes)
             for step in self.methods
         ]
+        return _Prepared(self.generate.bound(), methods)
 
-    def draw(self, prepared: Any, rng: np.random.Generator, scope: Scope) -> _Drawn:
-        generate, names = prepared[0], self.generate.signature
+    def draw(self, prepared: _Prepared, rng: np.random.Generator, scope: Scope) -> _Drawn:
+        signature = self.generate.signature
         scope.enter("generate")
         try:
-            data = generate(rng) if names.has_first else generate(rng=rng) if "rng" in names.takes else generate()
-            return _Drawn(data, None, _warning(scope) if scope.warnings else None)
+            if signature.has_first:
+                data = prepared.generate(rng)
+            elif "rng" in signature.takes:
+                data = prepared.generate(rng=rng)
+            else:
+                data = prepared.generate()
+            return _Drawn(data, None, _warning(scope))
         except Exception as error:
             if scope.foreground:
                 raise
             return _Drawn(None, _failure(error, "generate: "), _warning(scope))
 
-    def analyse(self, prepared: Any, data: _Drawn, scope: Scope) -> list[Rows]:
+    def analyse(self, prepared: _Prepared, data: _Drawn, scope: Scope) -> list[Call]:
         """Methods fail independently, and each gets its own copy of the data if another will see them."""
         results = []
         shared = scope.shared or len(self.methods) > 1
-        for function, method, purpose, takes_rng in prepared[1]:
+        for function, method, purpose, takes_rng in prepared.methods:
             rows: list[dict[str, Any]] = []
             failure = data.failure
             if failure is None:
@@ -135,7 +78,7 @@ class Pair:
                 try:
                     own = _private(data.data) if shared else data.data
                     result = function(own, rng=scope.rng(purpose)) if takes_rng else function(own)
-                    if type(result) is dict:
+                    if type(result) is dict:  # the usual case, at the least cost
                         rows.append(result.copy())
                     else:
                         for row in _as_rows(result):  # rows yielded before an exception are kept
@@ -144,14 +87,14 @@ class Pair:
                     if scope.foreground:
                         raise
                     failure = _failure(error)
-            warning = _warning(scope) if scope.warnings else None
-            results.append((scope.start, scope.stop, method, rows, failure, warning or data.warning))
+            warning = _warning(scope) or data.warning
+            results.append((scope.start, scope.stop, method, rows, failure, warning))
         return results
 
-    def collect(self, prepared: Any, results: list[list[Rows]]) -> Output:
-        flat = [rows for replicate in results for rows in replicate]
-        first = next((failure.traceback for *_, failure, _ in flat if failure), None)
-        columns = vector_columns(flat, self.needs.batch) if self.vectorised else scalar_columns(flat)
+    def collect(self, prepared: _Prepared, results: list[list[Call]]) -> Output:
+        calls = [call for batch in results for call in batch]
+        first = next((failure.traceback for *_, failure, _ in calls if failure), None)
+        columns = vector_columns(calls, self.needs.batch) if self.vectorised else scalar_columns(calls)
         return Output(columns, traceback=first)
 
     def show(self, data: _Drawn, row: int) -> Any:
@@ -186,10 +129,13 @@ def _as_rows(result: Any) -> Iterable[dict[str, Any]]:
 def _failure(error: Exception, prefix: str = "") -> Failure:
     frames = error.__traceback__.tb_next if error.__traceback__ else None  # from the user's own code on
     text = "".join(traceback.format_exception(type(error), error, frames))
-    return Failure(f"{prefix}{type(error).__name__}: {error}"[:500], text)
+    return Failure(failure_text(error, prefix), text)
 
 
 def _warning(scope: Scope) -> str | None:
-    messages = dict.fromkeys(f"{each.category.__name__}: {each.message}" for each in scope.warnings)
+    """The warnings since this was last asked."""
+    if not scope.warnings:
+        return None
+    text = warning_text(scope.warnings)
     scope.warnings.clear()
-    return "; ".join(messages)[:500] or None
+    return text

@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -69,19 +69,26 @@ def pack(jobs: Sequence[Job], modules: Iterable[str]) -> bytes:
     """Pickle jobs with the user's own modules inside: a worker may lack them, or hold an older version."""
     registered = cloudpickle.list_registry_pickle_by_value()
     own = [sys.modules[name] for name in modules if name in sys.modules and name not in registered]
+    packed = io.BytesIO()
     try:
-        for module in own:
-            cloudpickle.register_pickle_by_value(module)
-        try:
-            _Pickler(packed := io.BytesIO()).dump(jobs)
-            return packed.getvalue()
-        finally:
-            for module in own:
-                cloudpickle.unregister_pickle_by_value(module)
+        with _by_value(own):
+            _Pickler(packed).dump(jobs)
     except (pickle.PicklingError, TypeError) as error:
         if own:  # something in a module cannot travel, but the worker may be able to import it
             return pack(jobs, ())
         raise InputError(f"The study cannot be sent to a worker ({error}); fix that, or use n_jobs=1.") from None
+    return packed.getvalue()
+
+
+@contextmanager
+def _by_value(modules: Sequence[ModuleType]) -> Iterator[None]:
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
 
 
 @lru_cache(maxsize=1)
@@ -101,7 +108,7 @@ def run_parcel(parcel: Parcel) -> Done | Death:
 def _run_here(parcel: Parcel, timeout_log: Path) -> Done:
     jobs = _unpack(parcel.run, parcel.jobs)
     at_home = parcel.sender == this_process()
-    if not at_home and jobs[0].recipe.needs.seconds is not None:
+    if not at_home and not jobs[0].recipe.needs.is_python:
         one_thread()  # never restored: a worker's other threads may be in mid-block
     limit = partial(_exit_after, None if at_home else parcel.timeout, timeout_log)
     return run_block(jobs, parcel.start, parcel.stop, _cache_for(parcel.run), limit)
@@ -121,7 +128,8 @@ def _run_guarded(parcel: Parcel) -> Done | Death:
             return outcome
         if timeout_log.is_file() and timeout_log.stat().st_size:
             return Death(f"took longer than the time limit of {parcel.timeout:g} s", timed_out=True)
-    return Death(f"killed its worker ({signal.strsignal(-status) if status < 0 else f'exit status {status}'})")
+    cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+    return Death(f"killed its worker ({cause})")
 
 
 def serve(folder: str) -> None:

@@ -15,7 +15,8 @@ class Failure(NamedTuple):
 
 
 # One call of one method: start, stop, the method's name, its rows, its failure and its warnings.
-Rows = tuple[int, int, str | None, list[dict[str, Any]], Failure | None, str | None]
+# It is a bare tuple because a named one is slower to make, and there is one for every replicate.
+Call = tuple[int, int, str | None, list[dict[str, Any]], Failure | None, str | None]
 
 RESERVED = ("cell", "replicate", "failure", "warning")
 MAY_BE_INFINITE = ("lower", "upper", "df")
@@ -36,7 +37,7 @@ def concatenate(pieces: Sequence[tuple[int, Columns]]) -> Columns:
     return joined
 
 
-def _labelled(call: Rows) -> list[dict[str, Any]]:
+def _labelled(call: Call) -> list[dict[str, Any]]:
     """A call's rows with its method and warning, then a row for its failure."""
     _, _, method, rows, failure, warning = call
     for row in rows:
@@ -54,7 +55,8 @@ def _labelled(call: Rows) -> list[dict[str, Any]]:
     return [{**row, "warning": warning} for row in rows] if warning else rows
 
 
-def scalar_columns(calls: Sequence[Rows]) -> Columns:
+def scalar_columns(calls: Sequence[Call]) -> Columns:
+    """A number that a row lacks is NaN, which unlike a NaN that was returned is no failure."""
     rows: list[dict[str, Any]] = []
     replicates: list[int] = []
     for call in calls:
@@ -63,7 +65,8 @@ def scalar_columns(calls: Sequence[Rows]) -> Columns:
         replicates += [call[0]] * len(new)
     columns: Columns = {"replicate": np.array(replicates, np.int64)}
     present = {}
-    for name in dict.fromkeys(name for shape in dict.fromkeys(map(tuple, rows)) for name in shape):
+    layouts = dict.fromkeys(map(tuple, rows))
+    for name in dict.fromkeys(name for names in layouts for name in names):
         values = [row.get(name, _ABSENT) for row in rows]
         kinds = set(map(type, values))
         if any(issubclass(kind, str) for kind in kinds):
@@ -71,14 +74,14 @@ def scalar_columns(calls: Sequence[Rows]) -> Columns:
                 raise InputError(f"`{name}` is text in some replicates and a number in others; keep to one kind.")
             columns[str(name)] = np.array([str(each) if isinstance(each, str) else None for each in values], object)
             continue
-        if object in kinds:
+        if object in kinds:  # the type of _ABSENT
             present[str(name)] = np.array([each is not _ABSENT for each in values])
             values = [None if each is _ABSENT else each for each in values]
         columns[str(name)] = _numbers(name, values, (len(rows),), "a single number or text; yield a row for each")
     return _flag_non_finite(columns, present)
 
 
-def vector_columns(calls: Sequence[Rows], batch: int) -> Columns:
+def vector_columns(calls: Sequence[Call], batch: int) -> Columns:
     """The same for a vectorised pair, whose numbers are arrays over the whole batch."""
     pieces = []
     for call in calls:
@@ -108,6 +111,7 @@ def _numbers(name: str, values: Any, shape: tuple[int], expected: str) -> np.nda
 
 
 def _flag_non_finite(columns: Columns, present: dict[str, np.ndarray]) -> Columns:
+    """Fail the rows with such a number. `present` marks the rows that have a column, where not all do."""
     for name, values in list(columns.items()):
         if values.dtype == np.float64:
             bad = np.isnan(values) if name in MAY_BE_INFINITE else ~np.isfinite(values)

@@ -1,6 +1,7 @@
 """Filling a store with the replicates it lacks."""
 
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -32,7 +33,7 @@ class Runner:
     label: Callable[[str], str]  # a cell's key to its name in words
     show_progress: bool = True
     stopped: dict[str, str] = field(default_factory=dict)  # cells given up on, with a traceback
-    _proven: set[str] = field(default_factory=set)
+    _proven: set[str] = field(default_factory=set)  # cells that need no trial, or have passed it
     _tracebacks: dict[str, str] = field(default_factory=dict)
     _announced: set[str] = field(default_factory=set)
     _done: int = 0
@@ -40,21 +41,22 @@ class Runner:
     def fill(self, jobs: Sequence[Job], wanted: Range) -> None:
         """Compute and save whatever the store lacks of the `wanted` replicates of each job."""
         store = self.writer.store
+        first, last = wanted
         jobs = [job for job in jobs if job.key not in self.stopped]
         missing = {job.key: gaps(wanted, store.ranges(job.key)) for job in jobs}
-        self._proven |= {job.key for job in jobs if job.recipe.needs.seconds is not None or store.has_success(job.key)}
+        self._proven |= {job.key for job in jobs if not job.recipe.needs.is_python or store.has_success(job.key)}
         lanes = make_lanes(jobs, missing)
         for lane in lanes:
             if any(job.key not in self._proven for job in lane.jobs):
-                unit = 1 if lane.needs.divisible else lane.needs.batch
-                lane.hold_at = -(-(wanted[0] + TRIAL_REPLICATES) // unit) * unit
-        total, self._done = sum(lane.left * len(lane.jobs) for lane in lanes), 0
+                lane.hold_at = math.ceil((first + TRIAL_REPLICATES) / lane.needs.unit) * lane.needs.unit
+        total = sum(lane.left * len(lane.jobs) for lane in lanes)
+        self._done = 0
         with progress(total, self.show_progress) as report:
             queue = deque(lanes)
             while queue := self._after_trials(queue):
                 left = self._seconds_left(queue)
                 self._run_wave(next_wave(queue, self.pool.workers, self.pool.block_seconds), report, left)
-        if wanted[1] > wanted[0]:
+        if last > first:
             self._give_up([job for job in jobs if job.key not in self._proven and job.key not in self.stopped])
         self.writer.flush()
 
@@ -65,7 +67,8 @@ class Runner:
                 unproven = [job for job in lane.jobs if job.key not in self._proven]
                 if not unproven or lane.missing[0][0] >= lane.hold_at:
                     self._give_up(unproven)
-                    lane.jobs, lane.hold_at = tuple(job for job in lane.jobs if job.key in self._proven), None
+                    lane.jobs = tuple(job for job in lane.jobs if job.key in self._proven)
+                    lane.hold_at = None
         return deque(lane for lane in lanes if lane.jobs)
 
     def _give_up(self, jobs: Sequence[Job]) -> None:
@@ -84,7 +87,7 @@ class Runner:
         began = time.monotonic()
         while blocks:
             unfinished, again = dict.fromkeys(blocks), []
-            with closing(self.pool.run(blocks)) as outcomes:  # type: ignore[type-var]
+            with closing(self.pool.run(blocks)) as outcomes:
                 for block, outcome in outcomes:
                     del unfinished[block]
                     if isinstance(outcome, Death):
@@ -92,11 +95,16 @@ class Runner:
                     else:
                         self._accept(block, outcome)
                     report(self._done, seconds_left and max(seconds_left - (time.monotonic() - began), 0))
-            lost, reach = list(unfinished), 2 * self.pool.workers
-            for block in lost[:reach]:
-                is_hopeless = block.strikes > _MOST_STRIKES  # not even a guard saves its worker
-                again += self._narrow(block, Death("killed its worker")) if is_hopeless else [_struck(block)]
-            blocks = again + lost[reach:]
+            blocks = again + self._retries(list(unfinished))
+
+    def _retries(self, lost: list[Block]) -> list[Block]:
+        """Only the first few of the blocks that were lost with a worker can have been under way."""
+        suspects = 2 * self.pool.workers
+        again = []
+        for block in lost[:suspects]:
+            is_hopeless = block.strikes > _MOST_STRIKES  # not even a guard saves its worker
+            again += self._narrow(block, Death("killed its worker")) if is_hopeless else [_struck(block)]
+        return again + lost[suspects:]
 
     def _narrow(self, block: Block, death: Death) -> list[Block]:
         """What to run after a block has died: its halves; or nothing, once the guilty replicate is found."""

@@ -18,7 +18,8 @@ _BLOCKS_PER_WORKER = 40  # in one wave
 
 def gaps(wanted: Range, have: Iterable[Range]) -> list[Range]:
     """The parts of `wanted` that no range in `have` covers."""
-    position, end, missing = *wanted, []
+    position, end = wanted
+    missing = []
     for start, stop in [*sorted(have), (end, end)]:
         if position < min(start, end):
             missing.append((position, min(start, end)))
@@ -47,23 +48,25 @@ class Lane:
 
     @property
     def expected_seconds(self) -> float | None:
-        if self.seconds is not None or self.needs.seconds is None:
+        if self.seconds is not None or self.needs.is_python:
             return self.seconds
         return sum(job.recipe.needs.seconds or 0.0 for job in self.jobs)
 
     def record(self, replicates: int, seconds: float, setup_seconds: float) -> None:
         # The first block may include compiling or importing; later ones are the better guide.
-        replicates = replicates if self.needs.divisible else max(replicates, self.needs.batch)
-        self.seconds, self.largest = max(seconds, 1e-6) / replicates, max(self.largest, replicates)
+        replicates = max(replicates, self.needs.unit)
+        self.seconds = max(seconds, 1e-6) / replicates
+        self.largest = max(self.largest, replicates)
         self.setup_seconds = min(setup_seconds, 0.25)
 
     def next_block(self, seconds: float) -> Range | None:
         """Take about `seconds` of work, ending on a whole batch where that is near."""
         if not self.missing or (self.hold_at is not None and self.missing[0][0] >= self.hold_at):
             return None
-        (start, end), batch, pace = self.missing.popleft(), self.needs.batch, self.expected_seconds
+        start, end = self.missing.popleft()
+        batch, pace = self.needs.batch, self.expected_seconds
         size = 1 if pace is None else int(max(seconds, 4 * self.setup_seconds) / pace)
-        if self.needs.seconds is None:
+        if self.needs.is_python:  # its pace is known only from the blocks so far
             size = min(size, 64 * self.largest)
         size = max(1, min(size, _ROWS_PER_BLOCK // len(self.jobs)))
         stop = start + size
@@ -88,7 +91,7 @@ class Block:
         if len(self.jobs) > 1:
             middle = len(self.jobs) // 2
             return [replace(self, jobs=jobs, strikes=1) for jobs in (self.jobs[:middle], self.jobs[middle:])]
-        unit = 1 if self.lane.needs.divisible else self.lane.needs.batch
+        unit = self.lane.needs.unit
         first, last = self.start // unit, (self.stop - 1) // unit
         if first == last:
             return []
@@ -97,11 +100,12 @@ class Block:
 
 
 def make_lanes(jobs: Iterable[Job], missing: Mapping[str, list[Range]]) -> list[Lane]:
+    """Lanes for the jobs that lack anything. Jobs share one as far as their number and memory allow."""
     groups: dict[tuple[object, ...], list[list[Job]]] = defaultdict(lambda: [[]])
     for job in jobs:
         needs = job.recipe.needs
         if missing[job.key]:
-            lanes = groups[job.seed, job.code, needs.data, needs.divisible, needs.seconds is None, *missing[job.key]]
+            lanes = groups[job.seed, job.code, needs.data, needs.divisible, needs.is_python, *missing[job.key]]
             size = needs.prepared_bytes + sum(other.recipe.needs.prepared_bytes for other in lanes[-1])
             is_slow = (needs.seconds or 0) > _SLOW_SECONDS
             if lanes[-1] and (is_slow or len(lanes[-1]) == _JOBS_PER_LANE or size > _LANE_BYTES):
@@ -123,8 +127,8 @@ def next_wave(lanes: deque[Lane], workers: int, block_seconds: float) -> list[Bl
         lane = lanes.popleft()
         # Until a lane has been timed on a fair sample, a wrong guess must not fill the wave.
         unsure = lane.seconds is None or lane.largest * lane.seconds < block_seconds / 8
-        is_python = lane.needs.seconds is None
-        span = None if unsure and taken[lane] >= workers * (1 if is_python else 6) else lane.next_block(block_seconds)
+        allowance = workers if lane.needs.is_python else 6 * workers
+        span = None if unsure and taken[lane] >= allowance else lane.next_block(block_seconds)
         idle = 0 if span else idle + 1
         if span:
             taken[lane] += 1

@@ -88,6 +88,7 @@ class Store:
     _stretches: dict[str, list[Stretch]] = field(default_factory=lambda: defaultdict(list))
 
     def add_part(self, part: Part, blocks: Iterable[Mapping[str, Any]]) -> None:
+        """A part's rows lie in the order of its blocks."""
         offsets = dict.fromkeys(TABLES, 0)
         for block in blocks:
             rows = {table: (offsets[table], offsets[table] + count) for table, count in block["rows"].items()}
@@ -101,6 +102,11 @@ class Store:
 
     def has_success(self, key: str) -> bool:
         return any(stretch.successes for stretch in self._stretches.get(key, ()))
+
+    @property
+    def holds_only_failures(self) -> bool:
+        """A damaged part might hold anything."""
+        return bool(self._stretches) and not self.damaged and not any(map(self.has_success, self._stretches))
 
     def count(self, key: str) -> int:
         return sum(stretch.stop - new for stretch, new in self._distinct(key))

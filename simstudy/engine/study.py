@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from simstudy.engine.binding import Signature, Step, signature
 from simstudy.engine.cells import Cell, Needs
 from simstudy.engine.describe import describe, digest
 from simstudy.engine.fingerprint import refuse_generator
 from simstudy.engine.grids import Row, table_of_cells
-from simstudy.engine.pairs import Pair, Signature, Step, signature
+from simstudy.engine.pairs import Pair
 from simstudy.errors import InputError, number, unknown, whole
 
 Function = Callable[..., Any]
@@ -51,7 +52,7 @@ class Study:
         null: float = 0.0,
         reference: str | None = None,
     ) -> None:
-        batch = _VECTOR_BATCH if vectorised is True else vectorised and whole("vectorised", vectorised)
+        batch = _batch(vectorised)
         cells = _pair_cells(generate, analyse, table_of_cells({}, grid, cases), dict(fixed or {}), batch)
         if reference is not None and isinstance(analyse, Mapping) and reference not in analyse:
             raise unknown("reference method", reference, analyse)
@@ -71,7 +72,9 @@ class Study:
 
     def _set(self, kind: str, cells: Iterable[Cell], claims: Any, options: Mapping[str, Any]) -> None:
         self.kind, self.cells, self.options = kind, tuple(cells), options
-        self.claims = tuple(claims) if isinstance(claims, list | tuple) else (claims,) if claims else ()
+        if not isinstance(claims, list | tuple):
+            claims = [claims] if claims else []
+        self.claims = tuple(claims)
 
     def __repr__(self) -> str:
         return f"<{self.kind} study of {len(self.cells)} cells and {len(self.claims)} claims>"
@@ -83,12 +86,24 @@ def split_seed(row: Row) -> tuple[Row, int | None]:
     return rest, None if row.get("seed") is None else whole("seed", row["seed"], least=0)
 
 
-def _pair_cells(generate: Function, analyse: Any, rows: Sequence[Row], fixed: Row, batch: int) -> list[Cell]:
-    methods: dict[Any, Function] = {None: analyse}
-    if isinstance(analyse, Mapping):
-        methods = {str(name): each for name, each in analyse.items()}
-    if not methods:
+def _batch(vectorised: bool | int) -> int:
+    """A vectorised pair's batch size. A false value stays as it was given, since it is part of each cell's key."""
+    if vectorised is True:
+        return _VECTOR_BATCH
+    return whole("vectorised", vectorised) if vectorised else vectorised
+
+
+def _named_methods(analyse: Any) -> dict[Any, Function]:
+    """A lone function is the method None."""
+    if not isinstance(analyse, Mapping):
+        return {None: analyse}
+    if not analyse:
         raise InputError("`analyse` is an empty dict; give it at least one method.")
+    return {str(name): function for name, function in analyse.items()}
+
+
+def _pair_cells(generate: Function, analyse: Any, rows: Sequence[Row], fixed: Row, batch: int) -> list[Cell]:
+    methods = _named_methods(analyse)
     factors = list(dict.fromkeys(name for row in rows for name in row if name != "seed"))
     size = {"size": batch} if batch else {}
     for name in factors:
@@ -103,30 +118,31 @@ def _pair_cells(generate: Function, analyse: Any, rows: Sequence[Row], fixed: Ro
     signatures = {"generate": making} | {name or "analyse": each for name, each in reading.items()}
     _check_all_taken([name for name in [*factors, *fixed] if name != "case"], list(signatures.values()))
 
-    names = {"generate": describe(generate), "analyse": describe(analyse), "vectorised": batch}
-    described = {name: describe(value) for name, value in fixed.items()}
+    study = {"study.generate": describe(generate), "study.analyse": describe(analyse), "study.vectorised": batch}
+    common = {name: describe(value) for name, value in fixed.items()} | study
     code = {"generate": generate, "analyse": analyse, "fixed": fixed}
+    takes_case = any("case" in each.takes for each in signatures.values())
     cells = []
     for row, seed in map(split_seed, rows):
-        levels = {
-            name: value
-            for name, value in row.items()
-            if name != "case" or any("case" in each.takes for each in signatures.values())
-        }
+        levels = {name: value for name, value in row.items() if name != "case" or takes_case}
         values = levels | fixed | size
-        for role, each in signatures.items():
-            for name in each.requires:
-                if name not in values:
-                    raise InputError(f"`{role}` needs `{name}`, which is neither in the grid nor fixed; add it.")
+        _check_all_given(values, signatures)
         shown = {name: describe(value) for name, value in row.items()}
-        settings = {name: shown[name] for name in levels} | described
-        stream = digest(making.pick({name: shown[name] for name in levels}))
+        settings = {name: shown[name] for name in levels}
+        stream = digest(making.pick(settings))
+        needs = Needs(stream, data=stream, batch=batch or 1, divisible=not batch)
         steps = tuple(Step(methods[name], each.pick(values), each, name) for name, each in reading.items())
         objects = {name: value for name, value in levels.items() if not isinstance(value, str | int | float | None)}
-        needs = Needs(stream, data=stream, batch=batch or 1, divisible=not batch)
         pair = Pair(Step(generate, making.pick(values), making), steps, needs, bool(batch), code | objects)
-        cells.append(Cell(shown, settings | {f"study.{key}": value for key, value in names.items()}, pair, seed))
+        cells.append(Cell(shown, settings | common, pair, seed))
     return cells
+
+
+def _check_all_given(values: Row, signatures: Mapping[str, Signature]) -> None:
+    for role, each in signatures.items():
+        for name in each.requires:
+            if name not in values:
+                raise InputError(f"`{role}` needs `{name}`, which is neither in the grid nor fixed; add it.")
 
 
 def _check_all_taken(names: Iterable[str], signatures: Sequence[Signature]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from simstudy.engine.messages import failure_text, warning_text
 from simstudy.engine.streams import deep_copy
 from simstudy.models.model import Batch, Curve, Fitter, Setting, Target
 from simstudy.numerics.arrays import Array
@@ -49,9 +50,8 @@ class Estimator:
                     fitted.fit(x.copy(), batch.y[row].copy())
                     prediction[index] = np.ravel(fitted.predict(setting.points.copy()))
                 except Exception as error:
-                    failure[index] = f"{type(error).__name__}: {error}"[:500]
-            if log:
-                warning[index] = f"{log[0].category.__name__}: {log[0].message}"[:500]
+                    failure[index] = failure_text(error)
+            warning[index] = warning_text(log)
         unknown = np.full(count, np.nan)
         return Fits(
             theta=np.empty((count, 0)),

@@ -212,7 +212,7 @@ class Results:
 
     def figures(self) -> dict[str, "Figure"]:
         """The figures that suit this study, by name."""
-        from simstudy.report.gallery import standard_figures
+        from simstudy.report.standard import standard_figures
 
         return {each.name: each.figure for each in standard_figures(self)}
 

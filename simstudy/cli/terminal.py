@@ -9,7 +9,7 @@ import pandas as pd
 from simstudy.analysis.catalogue import catalogue
 from simstudy.api.results import Results
 from simstudy.api.running import Invocation
-from simstudy.report.tables import formatted
+from simstudy.report.tables import formatted, text_rows
 
 _MOST_ROWS = 80
 _LONGEST_LABEL = 28
@@ -75,7 +75,7 @@ def _those_that_fit(cells: pd.DataFrame, labels: list[str], measures: list[str])
 
 
 def print_rows(cells: pd.DataFrame) -> None:
-    rows = [[" ".join(str(each).split()) for each in row] for row in [cells.columns, *cells.to_numpy()]]
+    rows = text_rows(cells)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(text.rjust(width) for text, width in zip(row, widths, strict=True)))

@@ -1,10 +1,13 @@
-"""What figures know about each measure: its name in words, and the value it should have."""
+"""What figures know about each measure: its name in words, the value it should have, and its scale."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from simstudy.errors import InputError
 from simstudy.report.layout import Factors, factors, named
+from simstudy.report.scales import Estimates, Scale, scale_for, steady
 
 _WORDS = {
     "imse": "IMSE",
@@ -29,8 +32,8 @@ _WORDS = {
     "becover": "Bias-eliminated coverage",
     "power": "Rejection rate",
 }
-SQUARED = ("imse", "mse", "var_empirical", "var_estimated", "var_ratio")  # a wild fit can own these
-PROPORTIONS = ("coverage", "becover", "power", "non_estimable")
+_SQUARED = ("imse", "mse", "var_empirical", "var_estimated", "var_ratio")  # a wild fit can own these
+_PROPORTIONS = ("coverage", "becover", "power", "non_estimable")
 
 
 def in_words(measure: str) -> str:
@@ -39,12 +42,29 @@ def in_words(measure: str) -> str:
 
 def ideal(measure: str, level: float) -> float | None:
     """For `power`, what it should be when the null is true."""
-    zeros = dict.fromkeys(("bias", "rbias", "relprec", "relerror"), 0.0)
-    return (zeros | {"var_ratio": 1.0, "coverage": level, "becover": level, "power": 1 - level}).get(measure)
+    if measure in ("bias", "rbias", "relprec", "relerror"):
+        return 0.0
+    return {"var_ratio": 1.0, "coverage": level, "becover": level, "power": 1 - level}.get(measure)
+
+
+def is_proportion(measure: str) -> bool:
+    return measure in _PROPORTIONS
+
+
+def scale_of(measure: str, series: Sequence[Estimates], reference: float | None, log: bool | None) -> Scale:
+    """A proportion gets a log scale only on request, and a squared error is not scaled by its wild values."""
+    if log is None and is_proportion(measure):
+        log = False
+    return scale_for(steady(series) if measure in _SQUARED else series, reference, log)
 
 
 def has_values(summary: pd.DataFrame, measure: str) -> bool:
     return measure in summary and not np.isnan(summary[measure].to_numpy(float)).all()
+
+
+def is_skewed(summary: pd.DataFrame, measure: str) -> bool:
+    """Whether a few wild fits own the mean somewhere."""
+    return bool((summary[measure] > 2.5 * summary[f"{measure}_median"]).any())
 
 
 def measure_names(summary: pd.DataFrame) -> list[str]:

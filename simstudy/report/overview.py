@@ -6,23 +6,30 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from simstudy.analysis.study import STUDY_COLUMNS
 from simstudy.errors import InputError
+from simstudy.numerics.arrays import Array
 from simstudy.report import layout, marks, style
+from simstudy.report.key import look
 from simstudy.report.layout import Factors
-from simstudy.report.measures import PROPORTIONS, checked, has_values, ideal, in_words, measure_names
+from simstudy.report.measures import checked, has_values, ideal, in_words, is_proportion, measure_names
+from simstudy.report.scales import Estimates, Scale, scale_for
 from simstudy.report.tables import plain
+from simstudy.report.text import FONT_SIZE, literal
 
+LOLLIPOP_MEASURES = 4  # drawn by default
 _MOST_LOLLIPOPS, _MOST_STEPS, _MOST_TARGETS = 48, 400, 4
 
 
 def main_measures(summary: pd.DataFrame) -> list[str]:
     """The measures that a reader looks at first, then the user's own."""
-    own = [name for name in measure_names(summary) if f"{name}_mcse" in summary and name not in STUDY_COLUMNS]
-    first = (
-        ["imse", "var_ratio", "coverage"] if "imse_theory" in summary else ["bias", "empse", "coverage", "power", *own]
-    )
+    if "imse_theory" in summary:
+        first = ["imse", "var_ratio", "coverage"]
+    else:
+        own = [name for name in measure_names(summary) if f"{name}_mcse" in summary and name not in STUDY_COLUMNS]
+        first = ["bias", "empse", "coverage", "power", *own]
     return [name for name in first if has_values(summary, name)]
 
 
@@ -31,38 +38,44 @@ def _methods(summary: pd.DataFrame, colour: Factors) -> list[str]:
     names = layout.factors(summary)
     if colour is not None:
         return layout.named(colour, names)
-    last = [name for name in names[-1:] if summary[name].dtype.kind not in "iuf" and name not in ("case", "target")]
-    return layout.telling(summary, ["method"] if "method" in names else last)
+    if "method" in names:
+        return layout.telling(summary, ["method"])
+    if names and names[-1] not in ("case", "target") and summary[names[-1]].dtype.kind not in "iuf":
+        return layout.telling(summary, names[-1:])
+    return []
 
 
 def lollipop(summary: pd.DataFrame, *, measure: Factors = None, colour: Factors = None, level: float = 0.95) -> Figure:
     """A line for each row and a column for each measure, with stems from the value that it should have."""
-    measures = checked(summary, measure or main_measures(summary)[:4] or "bias")
+    measures = checked(summary, measure or main_measures(summary)[:LOLLIPOP_MEASURES] or "bias")
     coloured = _methods(summary, colour)
-    by = layout.telling(summary, sorted(layout.factors(summary), key=lambda name: name != "target"), coloured)
+    targets_first = sorted(layout.factors(summary), key=lambda name: name != "target")
+    by = layout.telling(summary, targets_first, coloured)
     rows = layout.thin(layout.ordered(summary, by), coloured, len(style.PALETTE) if by else _MOST_LOLLIPOPS)
     methods = layout.count(rows, *coloured)
     rows = layout.thin(rows, by, _MOST_LOLLIPOPS // methods)
+
+    # Methods share a condition's band, in colours. With a single condition each has a band of its own.
     method_codes = layout.codes(rows, coloured)
-    places = layout.codes(rows, by) + 0.8 * (method_codes - (methods - 1) / 2) / methods if by else method_codes
-    labels = [layout.label(each.iloc[0], by or coloured) for each in layout.split(rows, by or coloured)]
-    height = 0.3 + max(0.3 * len(labels), 0.13 * len(rows))
-    figure, all_axes = style.new_figure(1, len(measures), (max(1.8, 4.5 / len(measures)), height))
+    places = method_codes.astype(float)
+    if by:
+        places = layout.codes(rows, by) + 0.8 * (method_codes - (methods - 1) / 2) / methods
+    labels = [layout.label(band.iloc[0], by or coloured) for band in layout.split(rows, by or coloured)]
+    width, height = max(1.8, 4.5 / len(measures)), 0.3 + max(0.3 * len(labels), 0.13 * len(rows))
+    figure, all_axes = style.new_figure(1, len(measures), (width, height))
     legend = {}
     for axes, name in zip(all_axes, measures, strict=True):
-        (values, errors), reference = marks.estimates(rows, name), ideal(name, level)
+        reference = ideal(name, level)
         root = reference or 0.0
-        scale = marks.scale_for([(values, errors)], root, log=False)
+        scale = scale_for([marks.estimates(rows, name)], root, log=False)
         scale.apply(axes, "x")
         style.set_title(axes, in_words(name))
         style.set_categories(axes, labels, labelled=axes is all_axes[0])
         marks.draw_reference(axes, reference, flipped=True)
         for code in range(methods):
-            own, look = method_codes == code, marks.look(code if by else 0)
-            stems = np.full(own.sum(), root), scale.clip(values[own])
-            marks.draw_segments(axes, places[own], *stems, True, color=look["color"], alpha=0.25, linewidth=3)
-            pair = values[own], errors[own]
-            line = marks.draw_estimates(axes, places[own], pair, scale, True, linestyle="", gid=name, **look)
+            own = method_codes == code
+            own_look = look(code if by else 0) | {"gid": name}
+            line = _draw_lollipops(axes, places[own], marks.estimates(rows[own], name), root, scale, own_look)
             legend[layout.label(rows[own].iloc[0], coloured)] = line
     note = marks.footnote(
         figure,
@@ -70,6 +83,12 @@ def lollipop(summary: pd.DataFrame, *, measure: Factors = None, colour: Factors 
         layout.shown_note(len(rows), len(summary), "rows"),
     )
     return style.finish(figure, "Performance", legend=legend if by and coloured else None, note=note)
+
+
+def _draw_lollipops(axes: Axes, places: Array, heads: Estimates, root: float, scale: Scale, look: style.Look) -> Line2D:
+    roots, tips = np.full(len(places), root), scale.clip(heads.values)
+    marks.draw_segments(axes, places, roots, tips, flipped=True, color=look["color"], alpha=0.25, linewidth=3)
+    return marks.draw_estimates(axes, places, heads, scale, flipped=True, linestyle="", **look)
 
 
 def nested_loop(
@@ -94,24 +113,23 @@ def nested_loop(
     rows = layout.thin(layout.thin(rows, coloured, len(style.PALETTE)), targets, _MOST_TARGETS)
     rows = rows.assign(_step=layout.codes(rows, loops), _method=layout.codes(rows, coloured))
     conditions, panels = rows.drop_duplicates("_step"), layout.split(rows, targets)
-    heights = [2.6 if len(panels) == 1 else 1.7] * len(panels) + [0.36 * len(loops)]
+
+    heights = [2.6] if len(panels) == 1 else [1.7] * len(panels)
+    heights.append(0.36 * len(loops))
     figure, all_axes = style.new_figure(len(heights), 1, (7.0, float(np.mean(heights))))
     all_axes[0].get_gridspec().set_height_ratios(heights)  # type: ignore[union-attr]
-    edges, reference, legend = np.repeat(np.arange(len(conditions) + 1.0), 2)[1:-1], ideal(measure, level), {}
-    for axes, panel in zip(all_axes, panels, strict=False):
-        scale = marks.scale_for([marks.estimates(panel, measure)], reference, False if measure in PROPORTIONS else None)
+    reference, legend = ideal(measure, level), {}
+    for axes, panel in zip(all_axes[:-1], panels, strict=True):
+        scale = scale_for([marks.estimates(panel, measure)], reference, False if is_proportion(measure) else None)
         scale.apply(axes)
         style.set_title(axes, layout.label(panel.iloc[0], targets))
-        axes.set_ylabel(style.literal(in_words(measure), 30, 1), fontsize=style.FONT_SIZE)
+        axes.set_ylabel(literal(in_words(measure), 30, 1), fontsize=FONT_SIZE)
         marks.draw_reference(axes, reference)
         for own in layout.split(panel, coloured):
-            tint = marks.look(own["_method"].iloc[0])["color"]
-            values, errors = marks.estimates(own.set_index("_step").reindex(range(len(conditions))), measure)
-            marks.draw_band(axes, edges, (np.repeat(values, 2), np.repeat(errors, 2)), scale, tint)
-            marks.mark_off_scale(axes, edges[::2] + 0.5, values, scale, tint)
-            line = marks.draw_line(axes, edges, np.repeat(scale.clip(values), 2), color=tint, gid=measure)
-            legend[layout.label(own.iloc[0], coloured)] = line
-    _draw_loops(all_axes[-1], conditions, loops, edges)
+            steps = own.set_index("_step").reindex(range(len(conditions)))
+            tint = look(own["_method"].iloc[0])["color"]
+            legend[layout.label(own.iloc[0], coloured)] = _draw_steps(axes, steps, measure, scale, tint)
+    _draw_loops(all_axes[-1], conditions, loops)
     for axes in all_axes:
         axes.set(xlim=(0, len(conditions)), xticks=[])
     note = marks.footnote(
@@ -123,13 +141,31 @@ def nested_loop(
     return style.finish(figure, title, legend=legend if coloured else None, note=note)
 
 
-def _draw_loops(axes: Axes, conditions: pd.DataFrame, loops: Sequence[str], edges: np.ndarray) -> None:
+def _edges(steps: int) -> Array:
+    """Both ends of each step: 0, 1, 1, 2, 2, ..."""
+    return np.repeat(np.arange(steps + 1.0), 2)[1:-1]
+
+
+def _draw_steps(axes: Axes, steps: pd.DataFrame, measure: str, scale: Scale, colour: str) -> Line2D:
+    values, errors = marks.estimates(steps, measure)
+    edges = _edges(len(steps))
+    marks.draw_band(axes, edges, Estimates(np.repeat(values, 2), np.repeat(errors, 2)), scale, colour)
+    marks.mark_off_scale(axes, edges[::2] + 0.5, values, scale, colour)
+    return marks.draw_line(axes, edges, np.repeat(scale.clip(values), 2), color=colour, gid=measure)
+
+
+def _draw_loops(axes: Axes, conditions: pd.DataFrame, loops: Sequence[str]) -> None:
+    """Each factor gets a strip one unit high: its levels in words, over a line that steps through them."""
     axes.set(ylim=(-len(loops), 0), yticks=[])
     axes.set_axis_off()
     for depth, name in enumerate(loops):
-        levels = [plain(value, 6) or "none" for value in layout.ordered(conditions, [name])[name].unique().tolist()]
-        steps = np.array([levels.index(plain(value, 6) or "none") for value in conditions[name].tolist()])
-        heights = -depth - 0.92 + 0.45 * steps / max(1, len(levels) - 1)
-        marks.draw_line(axes, edges, np.repeat(heights, 2), color=style.MUTED, linewidth=0.8, gid=name)
-        text = style.literal(f"{name}: {', '.join(levels)}", 110, 1)
-        axes.text(0, -depth - 0.38, text, fontsize=style.FONT_SIZE - 0.5, color=style.INK)
+        levels = list(dict.fromkeys(_level_texts(layout.ordered(conditions, [name])[name])))
+        ranks = np.array([levels.index(text) for text in _level_texts(conditions[name])])
+        heights = -depth - 0.92 + 0.45 * ranks / max(1, len(levels) - 1)
+        marks.draw_line(axes, _edges(len(ranks)), np.repeat(heights, 2), color=style.MUTED, linewidth=0.8, gid=name)
+        text = literal(f"{name}: {', '.join(levels)}", 110, 1)
+        axes.text(0, -depth - 0.38, text, fontsize=FONT_SIZE - 0.5, color=style.INK)
+
+
+def _level_texts(column: pd.Series) -> list[str]:
+    return [plain(value, 6) or "none" for value in column.tolist()]

@@ -12,9 +12,9 @@ import pandas as pd
 
 from simstudy.engine.writer import write_atomically
 from simstudy.report import layout
-from simstudy.report.gallery import standard_figures
 from simstudy.report.html import TEMPLATES, render
 from simstudy.report.source import Source
+from simstudy.report.standard import standard_figures
 from simstudy.report.style import encode
 from simstudy.report.tables import formatted, plain
 
@@ -34,7 +34,7 @@ def write_report(results: Source, folder: Path) -> Path:
     summary, manifests = results.summary(), results.store.manifests
     origins = [manifest["origin"] for manifest in manifests if manifest["origin"]]
     experiments = dict.fromkeys(origin["experiment"] for origin in origins if origin.get("experiment"))
-    constant = [name for name in layout.factors(summary) if layout.count(summary, name) == 1 and len(summary) > 1]
+    constants = _constants(summary)
     has_failures = summary["n_failed"].any()
     has_warnings = "n_warned" not in summary or summary["n_warned"].any()
     keys = {cell["key"] for manifest in manifests for cell in manifest["cells"]}
@@ -47,11 +47,11 @@ def write_report(results: Source, folder: Path) -> Path:
         seeds=summary["seed"].nunique(),
         verdicts=results.verdicts().to_dict("records") if results.claims else [],
         pictures=_save_figures(results, folder / "figures"),
-        constants=", ".join(f"{name}={text}" for name in constant if (text := plain(summary[name].tolist()[0], 12))),
-        summary=formatted(summary.head(_MOST_ROWS).drop(columns=constant + _all_zero(summary))),
+        constants=", ".join(f"{name}={text}" for name, text in constants.items() if text),
+        summary=formatted(summary.head(_MOST_ROWS).drop(columns=[*constants, *_all_zero(summary)])),
         rows=len(summary),
-        failures=_tally(results.failures(tally=True) if has_failures else pd.DataFrame()),
-        warnings=_tally(results.warnings(tally=True) if has_warnings else pd.DataFrame()),
+        failures=_tally(results.failures(tally=True)) if has_failures else None,
+        warnings=_tally(results.warnings(tally=True)) if has_warnings else None,
         stopped=results.stopped,
         notes=results.notes,
         runs=_runs(manifests),
@@ -63,15 +63,22 @@ def write_report(results: Source, folder: Path) -> Path:
 
 
 def _save_figures(results: Source, folder: Path) -> list[_Picture]:
-    """Write each figure as PDF and PNG, and remove those that an earlier report wrote and this one has not."""
+    """Write each figure as PNG and PDF."""
     pictures: list[_Picture] = []
     for exhibit in standard_figures(results):
         stem = re.sub(r"[^a-z0-9]+", "_", exhibit.name.lower())[:60].strip("_") or "measure"
-        stem += f"_{len(pictures)}" * any(stem == picture.stem for picture in pictures)
-        pictures.append(_Picture(stem, exhibit.figure.get_suptitle(), exhibit.caption, encode(exhibit.figure, "png")))
-        write_atomically(folder / f"{stem}.png", pictures[-1].png)
+        if any(stem == picture.stem for picture in pictures):
+            stem += f"_{len(pictures)}"
+        png = encode(exhibit.figure, "png")
+        write_atomically(folder / f"{stem}.png", png)
         write_atomically(folder / f"{stem}.pdf", encode(exhibit.figure, "pdf"))
-    written = [f"{picture.stem}.{kind}" for picture in pictures for kind in ("png", "pdf")]
+        pictures.append(_Picture(stem, exhibit.figure.get_suptitle(), exhibit.caption, png))
+    _remove_stale(folder, [f"{picture.stem}.{kind}" for picture in pictures for kind in ("png", "pdf")])
+    return pictures
+
+
+def _remove_stale(folder: Path, written: list[str]) -> None:
+    """Remove the files that an earlier report wrote and this one has not."""
     try:
         earlier = json.loads((folder / _LEDGER).read_bytes())
     except (FileNotFoundError, ValueError):
@@ -81,10 +88,18 @@ def _save_figures(results: Source, folder: Path) -> list[_Picture]:
             path.unlink(missing_ok=True)
     if written or earlier:
         write_atomically(folder / _LEDGER, json.dumps(written).encode())
-    return pictures
+
+
+def _constants(summary: pd.DataFrame) -> dict[str, str]:
+    """The factors that are the same in every row, as text. A lone row keeps its factors."""
+    if len(summary) == 1:
+        return {}
+    names = [name for name in layout.factors(summary) if layout.count(summary, name) == 1]
+    return {name: plain(summary[name].tolist()[0], 12) for name in names}
 
 
 def _all_zero(summary: pd.DataFrame) -> list[str]:
+    """The columns that count mishaps, where there were none."""
     names = [name for name in ("n_failed", "n_capped", "n_warned", "non_estimable") if name in summary]
     quiet = [name for name in names if not summary[name].fillna(0).any()]
     return [name for name in summary if name.removesuffix("_mcse") in quiet]
@@ -98,10 +113,10 @@ def _tally(counts: pd.DataFrame) -> dict[str, Any] | None:
 
 def _runs(manifests: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
     """The invocations in order. A command that was repeated, as to resume it, is listed once."""
-    distinct = {
-        (each["origin"]["command"] if each["origin"] else each["started"], str(each["versions"])): each
-        for each in manifests
-    }
+    distinct = {}
+    for manifest in manifests:
+        command = manifest["origin"]["command"] if manifest["origin"] else manifest["started"]
+        distinct[command, str(manifest["versions"])] = manifest
     return list(distinct.values())
 
 
@@ -112,9 +127,11 @@ def _settings(manifests: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
         for name, value in {**cell["settings"], "seed": cell["factors"]["seed"]}.items():
             if value is not None:
                 levels[name][value] = None
+    return pd.DataFrame({"setting": list(levels), "values": [_listed(list(values)) for values in levels.values()]})
 
-    def listed(values: Sequence[Any]) -> str:
-        more = f"; and {len(values) - _MOST_LEVELS:,} more" * (len(values) > _MOST_LEVELS)
-        return "; ".join(plain(value, 12) for value in values[:_MOST_LEVELS]) + more
 
-    return pd.DataFrame({"setting": list(levels), "values": [listed(list(values)) for values in levels.values()]})
+def _listed(values: Sequence[Any]) -> str:
+    texts = [plain(value, 12) for value in values[:_MOST_LEVELS]]
+    if len(values) > _MOST_LEVELS:
+        texts.append(f"and {len(values) - _MOST_LEVELS:,} more")
+    return "; ".join(texts)

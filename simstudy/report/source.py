@@ -1,6 +1,6 @@
 """What figures and the page need of a study's results."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import pandas as pd
@@ -8,6 +8,8 @@ import pandas as pd
 from simstudy.engine.store import Store
 
 Where: TypeAlias = str | pd.DataFrame | None  # a condition on the factors, or rows of a summary
+# From a row of a summary to a table of that cell, so that a figure reads only the cells that it draws.
+Read = Callable[[pd.DataFrame], pd.DataFrame]
 
 
 class Source(Protocol):
@@ -32,4 +34,6 @@ class Source(Protocol):
 def pooled_summary(results: Source, where: Where = None) -> pd.DataFrame:
     """With one seed there is nothing to pool, and the summary that the run has made already will do."""
     summary = results.summary(where=where)
-    return summary.drop(columns="seed") if summary["seed"].nunique() == 1 else results.summary("seed", where)
+    if summary["seed"].nunique() == 1:
+        return summary.drop(columns="seed")
+    return results.summary("seed", where)

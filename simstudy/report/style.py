@@ -5,7 +5,7 @@ wherever it goes straight to matplotlib; `finish` does so for its own arguments.
 """
 
 import io
-import textwrap
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import Formatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
+
+from simstudy.report.margins import AXIS_LABEL, full_width, grid_shape, grow, legend_columns, margins_of
+from simstudy.report.text import CHARACTER, FONT_SIZE, LINE, PlainTicks, literal, longest_line, tick_labels
 
 # Okabe and Ito's colours, the yellow replaced by Tol's wine, which shows on white.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255", "#555555")
@@ -25,10 +27,8 @@ MARKERS = ("o", "s", "D", "P", "X", "p", "*", "h")  # triangles are kept for val
 
 Look = dict[str, Any]  # an artist's properties
 
-FONT_SIZE = 8.5
-_CHARACTER, _LINE = 0.069, 0.15  # inches taken by text of that size
-_LEAST_WIDTH = 6.0
 _DOTS_PER_INCH = 150
+_LEGEND_CHARACTERS = 60
 
 
 class Chart(Figure):
@@ -38,34 +38,11 @@ class Chart(Figure):
         return encode(self, "png")
 
 
-def literal(text: object, width: int | None = None, lines: int = 3) -> str:
-    """Text that matplotlib shows as it is written, folded into at most `lines` lines of `width` characters."""
-    words = " ".join("".join(each if each.isprintable() else " " for each in str(text)).split())
-    folded = textwrap.wrap(words, width) if width else [words]
-    if width and len(folded) > lines:  # the end often tells one label from the next
-        folded = [*folded[: lines - 1], " ".join(folded[lines - 1 :])]
-        folded[-1] = folded[-1][: width // 2] + "…" + folded[-1][-((width - 1) // 2) :]
-    return "\n".join(folded).replace("$", r"\$")
-
-
-class PlainTicks(Formatter):
-    """Numbers as short plain text, which draws many times faster than mathtext."""
-
-    def __call__(self, x: float, pos: int | None = None) -> str:
-        return self.format_ticks([x])[0]
-
-    def format_ticks(self, values: list[float]) -> list[str]:
-        in_powers = any(value and not 0.99e-4 <= abs(value) < 1e6 for value in values)
-
-        def text(value: float) -> str:
-            digits, exponent = f"{value:.5e}".split("e")
-            return f"{float(digits):g}e{int(exponent)}" if in_powers and int(exponent) else f"{value + 0:.6g}"
-
-        return [text(value).replace("-", "−") for value in values]
-
-
 def panel_size(rows: int, columns: int) -> tuple[float, float]:
-    return {1: 5.2, 2: 3.1, 3: 2.3}.get(columns, 1.9), {1: 3.0, 2: 2.3, 3: 1.9}.get(max(rows, columns), 1.5)
+    """Width and height in inches: the more panels, the smaller."""
+    width = {1: 5.2, 2: 3.1, 3: 2.3}.get(columns, 1.9)
+    height = {1: 3.0, 2: 2.3, 3: 1.9}.get(max(rows, columns), 1.5)
+    return width, height
 
 
 def new_figure(
@@ -87,10 +64,15 @@ def new_figure(
     return figure, panels
 
 
+def new_grid(count: int, columns: int) -> tuple[Figure, list[Axes]]:
+    """A figure of `count` panels, in as many rows as they need."""
+    return new_figure(math.ceil(count / columns), columns, count=count)
+
+
 def characters_across(axes: Axes) -> float:
     """How much text fits the width of a panel, before `finish` adds the margins."""
-    columns = axes.get_gridspec().ncols  # type: ignore[union-attr]
-    return axes.figure.bbox.width / axes.figure.dpi / columns / _CHARACTER
+    _, columns = grid_shape(axes)
+    return axes.figure.bbox.width / axes.figure.dpi / columns / CHARACTER
 
 
 def set_title(axes: Axes, text: object, width: int | None = None) -> None:
@@ -99,64 +81,55 @@ def set_title(axes: Axes, text: object, width: int | None = None) -> None:
     axes.set_title(folded, fontsize=FONT_SIZE, color=INK, y=1, pad=6)
 
 
+def set_x_label(axes: Axes, text: str) -> None:
+    axes.set_xlabel(text, fontsize=FONT_SIZE, labelpad=2)
+
+
 def set_categories(axes: Axes, labels: Sequence[str], labelled: bool = True) -> None:
     """Rows at 0, 1, 2, ... from the top down, with faint lines between them."""
-    texts = [literal(label, 32, 2) for label in labels]
-    axes.set_yticks(range(len(texts) * labelled), texts * labelled)
-    axes.set_ylim(len(texts) - 0.5, -0.5)
+    texts = [literal(label, 32, 2) for label in labels] if labelled else []
+    axes.set_yticks(range(len(texts)), texts)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
     across = axes.get_yaxis_transform()
-    axes.hlines(np.arange(len(texts) - 1) + 0.5, 0, 1, transform=across, color=FAINT, linewidth=0.6, zorder=0)
+    axes.hlines(np.arange(len(labels) - 1) + 0.5, 0, 1, transform=across, color=FAINT, linewidth=0.6, zorder=0)
 
 
 def finish(
     figure: Figure, title: str = "", x: str = "", y: str = "", legend: Mapping[str, Any] | None = None, note: str = ""
 ) -> Figure:
-    """Add the title, shared axis labels, a legend of {label: artist} and a note, and grow the figure to hold them.
+    """Add the title, shared axis labels, a legend of {label: artist} and a note, and grow the figure to hold them."""
+    for axes in figure.axes:
+        _thin_crowded_ticks(axes)
+    margins = margins_of(figure.axes, has_y_label=bool(y))
+    width = full_width(figure, margins)
 
-    Room is reckoned from the length of the text: matplotlib's layout engines cost more than the drawing does.
-    """
-    panels = figure.axes
-    for axes in panels:
-        ticks = _tick_labels(axes.xaxis)
-        if len(ticks) * (_longest(ticks) + 0.5) > characters_across(axes) and len(ticks) > 3:
-            _drop_alternate_ticks(axes.xaxis)
-    rows, columns = panels[0].get_gridspec().get_geometry()  # type: ignore[union-attr]
-    inner_width, inner_height = figure.get_size_inches()
-    tick_room = [0.14 + _CHARACTER * _longest(_tick_labels(axes.yaxis)) for axes in panels]
-    across = max([0.16, *(room + 0.06 for index, room in enumerate(tick_room) if index % columns)])
-    left = 0.08 + 0.2 * bool(y or panels[0].get_ylabel()) + max(tick_room[::columns])
-    above = 0.12 + _LINE * max(len(axes.get_title().splitlines()) for axes in panels)
-    below = 0.1 + _LINE * max(_height(_tick_labels(axes.xaxis)) + bool(axes.get_xlabel()) * 1.2 for axes in panels)
-    width = max(_LEAST_WIDTH, left + inner_width + (columns - 1) * across + 0.25)
+    title = literal(title, int((width - 0.2) / (1.25 * CHARACTER)))
+    note = literal(note, int((width - 0.2) / (0.85 * CHARACTER)), lines=8)
+    labels = [literal(label, _LEGEND_CHARACTERS, lines=1) for label in legend or ()]
+    columns = legend_columns(labels, width)
+    title_room = 0.08 + 0.2 * len(title.splitlines())
+    legend_room = 0.04 + 0.185 * math.ceil(len(labels) / columns)
+    note_room = 0.08 + 0.9 * LINE * len(note.splitlines())
+    grow(figure, margins, header=title_room + legend_room, footer=note_room + (AXIS_LABEL if x else 0))
 
-    labels = [literal(label, 60, 1) for label in legend or ()]
-    per_line = max((number for number in range(2, len(labels) + 1) if _legend_width(labels, number) < width), default=1)
-    heading = literal(title, int((width - 0.2) / (1.25 * _CHARACTER)))
-    footnote = literal(note, int((width - 0.2) / (0.85 * _CHARACTER)), 8)
-    heading_room = 0.08 + 0.2 * len(heading.splitlines())
-    top = heading_room + 0.185 * -(-len(labels) // per_line) + 0.04 + above
-    note_room = 0.08 + 0.9 * _LINE * len(footnote.splitlines())
-    bottom = note_room + 0.2 * bool(x) + below
-    height = top + inner_height + (rows - 1) * (above + below) + bottom
-
-    figure.set_size_inches(width, height)
-    figure.subplots_adjust(
-        left / width,
-        bottom / height,
-        1 - 0.25 / width,
-        1 - top / height,
-        across * columns / (width - left - 0.25 - (columns - 1) * across),
-        (above + below) * rows / inner_height,
-    )
-    middle_x, middle_y = (left + width - 0.25) / 2 / width, (bottom + height - top) / 2 / height
-    figure.suptitle(heading, x=0.1 / width, y=1 - 0.08 / height, ha="left", fontsize=FONT_SIZE + 2.5, color=INK)
-    figure.supxlabel(literal(x, 70, 1), x=middle_x, y=(note_room + 0.05) / height, fontsize=FONT_SIZE + 0.5)
-    figure.supylabel(literal(y, 50, 1), x=0.08 / width, y=middle_y, fontsize=FONT_SIZE + 0.5)
-    figure.text(0.1 / width, 0.06 / height, footnote, va="bottom", fontsize=FONT_SIZE - 1, color=MUTED)
+    # Matplotlib places these in shares of the figure.
+    height, box, edge = figure.get_figheight(), figure.subplotpars, 0.1 / width
+    figure.suptitle(title, x=edge, y=1 - 0.08 / height, ha="left", fontsize=FONT_SIZE + 2.5, color=INK)
+    size = FONT_SIZE + 0.5
+    figure.supxlabel(literal(x, 70, 1), x=(box.left + box.right) / 2, y=(note_room + 0.05) / height, fontsize=size)
+    figure.supylabel(literal(y, 50, 1), x=0.08 / width, y=(box.bottom + box.top) / 2, fontsize=size)
+    figure.text(edge, 0.06 / height, note, va="bottom", fontsize=FONT_SIZE - 1, color=MUTED)
     if legend:
-        place = {"loc": "upper left", "bbox_to_anchor": (0.1 / width, 1 - heading_room / height), "borderaxespad": 0}
-        add_legend(figure, legend, 60, ncols=per_line, fontsize=FONT_SIZE, **place)
+        place = {"loc": "upper left", "bbox_to_anchor": (edge, 1 - title_room / height), "borderaxespad": 0}
+        add_legend(figure, legend, _LEGEND_CHARACTERS, ncols=columns, fontsize=FONT_SIZE, **place)
     return figure
+
+
+def _thin_crowded_ticks(axes: Axes) -> None:
+    if isinstance(axes.xaxis.get_major_locator(), MaxNLocator):  # others were placed with their labels in mind
+        labels = tick_labels(axes.xaxis)
+        if len(labels) > 3 and len(labels) * (longest_line(labels.values()) + 0.5) > characters_across(axes):
+            axes.set_xticks(list(labels)[::2])
 
 
 def add_legend(owner: Figure | Axes, handles: Mapping[str, Any], width: int, **options: Any) -> None:
@@ -166,31 +139,6 @@ def add_legend(owner: Figure | Axes, handles: Mapping[str, Any], width: int, **o
     box = owner.legend(list(handles.values()), ["label"] * len(handles), **tight | options)
     for text, label in zip(box.get_texts(), handles, strict=True):
         text.set_text(literal(label, width, 1))
-
-
-def _drop_alternate_ticks(axis: Axis) -> None:
-    if isinstance(axis.get_major_locator(), MaxNLocator):  # others were placed with their labels in mind
-        low, high = np.sort(axis.get_view_interval())
-        axis.set_ticks([tick for tick in axis.get_majorticklocs() if low <= tick <= high][::2])
-
-
-def _legend_width(labels: list[str], columns: int) -> float:
-    return sum(0.45 + _CHARACTER * _longest(list(column)) for column in np.array_split(labels, columns))
-
-
-def _tick_labels(axis: Axis) -> list[str]:
-    low, high = np.sort(axis.get_view_interval())
-    ticks = axis.get_majorticklocs()
-    labels = axis.get_major_formatter().format_ticks(list(ticks))
-    return [label for tick, label in zip(ticks, labels, strict=True) if low <= tick <= high]
-
-
-def _longest(texts: list[str]) -> int:
-    return max((len(line) for text in texts for line in text.splitlines()), default=0)
-
-
-def _height(texts: list[str]) -> int:
-    return max((len(text.splitlines()) for text in texts), default=0)
 
 
 def encode(figure: Figure, kind: str) -> bytes:

@@ -10,9 +10,21 @@ import pandas as pd
 from simstudy.errors import one_of
 
 _FORMATS = {".csv": "csv", ".md": "markdown", ".tex": "latex"}
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}"}
-_LATEX |= {symbol: "\\" + symbol for symbol in "&%$#_{}"}
+_LATEX_ESCAPES = str.maketrans(
+    {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "[": "{[}",
+        **{symbol: "\\" + symbol for symbol in "&%$#_{}"},
+    }
+)
+_MARKDOWN_MARKUP = re.compile(r"[\\|*`<>\[\]&$~]|\b_|_\b")
+_FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NEGATIVE_NUMBER = re.compile(r"-([\d.]+(e[-+]\d+)?|inf)")
 
 
 def plain(value: Any, digits: int = 4) -> str:
@@ -25,63 +37,76 @@ def plain(value: Any, digits: int = 4) -> str:
 
 
 def with_error(value: float, mcse: float) -> str:
-    """Both are rounded at the MCSE's second digit: 0.9512 (0.0048), or 1.76e-05 (0.12e-05)."""
+    """Both are rounded at the MCSE's second digit: 0.9512 (0.0048), or 1.76e-05 (1.2e-06)."""
     if not (math.isfinite(value) and 1e-13 * abs(value) < mcse < math.inf):
         return plain(value)
-    last = math.floor(math.log10(float(f"{mcse:.1e}"))) - 1
+    last = math.floor(math.log10(float(f"{mcse:.1e}"))) - 1  # the power of ten of the last digit kept
     exponent = math.floor(math.log10(max(abs(value), mcse)))
     if -4 < exponent < 6:
-        return f"{round(value, -last) + 0:.{max(-last, 0)}f} ({round(mcse, -last):.{max(-last, 0)}f})"
-    decimals, unit = exponent - last, 10.0**exponent
-    return f"{value / unit:.{max(decimals, 0)}f}e{exponent:+03d} ({mcse:.1e})"
+        decimals = max(-last, 0)
+        rounded = round(value, -last) + 0  # adding 0 turns -0.0 into 0.0
+        return f"{rounded:.{decimals}f} ({round(mcse, -last):.{decimals}f})"
+    decimals = max(exponent - last, 0)
+    return f"{value / 10.0**exponent:.{decimals}f}e{exponent:+03d} ({mcse:.1e})"
 
 
 def formatted(table: pd.DataFrame) -> pd.DataFrame:
     """Text in every cell, with each `_mcse` column folded into its measure and empty columns left out."""
-    columns, is_label = {}, any(str(name).endswith("_mcse") for name in table)
+    errors = {f"{name}_mcse" for name in table}
+    is_label = any(
+        str(name).endswith("_mcse") for name in table
+    )  # a summary starts with labels, which keep their digits
+    columns = {}
     for name in table:
-        is_label = is_label and name != "reps" and f"{name}_mcse" not in table
-        if f"{name}_mcse" in table:
+        has_error = f"{name}_mcse" in table
+        if has_error or name == "reps":
+            is_label = False
+        if has_error:
             columns[name] = [with_error(*pair) for pair in zip(table[name], table[f"{name}_mcse"], strict=True)]
-        elif not (str(name).endswith("_mcse") and str(name)[:-5] in table):
+        elif name not in errors:
             columns[name] = [plain(value, 12 if is_label else 4) for value in table[name].tolist()]
-    return pd.DataFrame({name: values for name, values in columns.items() if any(values) or not values}, dtype=object)
+    return pd.DataFrame({name: texts for name, texts in columns.items() if any(texts) or not texts}, dtype=object)
+
+
+def text_rows(cells: pd.DataFrame) -> list[list[str]]:
+    """The header and the rows of a table, with each cell on one line."""
+    return [[" ".join(str(each).split()) for each in row] for row in [cells.columns, *cells.to_numpy()]]
 
 
 def to_csv(table: pd.DataFrame) -> str:
     """CSV in which a spreadsheet takes no text for a formula: such text gets a leading apostrophe."""
-
-    def defused(value: Any) -> Any:
-        is_number = isinstance(value, str) and re.fullmatch(r"-([\d.]+(e[-+]\d+)?|inf)", value)
-        return (
-            "'" + value if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) and not is_number else value
-        )
-
-    texts = {name: table[name].map(defused) for name in table if not pd.api.types.is_numeric_dtype(table[name])}
     safe = table.copy(deep=False)
-    for name, values in texts.items():
-        safe[name] = values
-    return safe.rename(columns=defused).to_csv(index=False, lineterminator="\n")
+    for name in table:
+        if not pd.api.types.is_numeric_dtype(table[name]):
+            safe[name] = table[name].map(_defused)
+    return safe.rename(columns=_defused).to_csv(index=False, lineterminator="\n")
+
+
+def _defused(value: Any) -> Any:
+    if isinstance(value, str) and _FORMULA_START.match(value) and not _NEGATIVE_NUMBER.fullmatch(value):
+        return "'" + value
+    return value
+
+
+def _to_markdown(cells: pd.DataFrame) -> str:
+    rows = [[_MARKDOWN_MARKUP.sub(r"\\\g<0>", text) for text in row] for row in text_rows(cells)]
+    header, *body = ["| " + " | ".join(row) + " |" for row in rows]
+    return "\n".join([header, "|" + "---|" * len(cells.columns), *body, ""])
+
+
+def _to_latex(cells: pd.DataFrame) -> str:
+    rows = [[text.translate(_LATEX_ESCAPES) for text in row] for row in text_rows(cells)]
+    header, *body = [" & ".join(row) + r" \\" for row in rows]
+    start = r"\begin{tabular}{" + "r" * len(cells.columns) + "}"
+    return "\n".join([start, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", ""])
 
 
 def export(table: pd.DataFrame, to: str | Path = "markdown") -> str:
     """A summary as "estimate (MCSE)". `to` is "csv", "markdown" or "latex", or a .csv, .md or .tex file to write."""
     style = _FORMATS.get(Path(to).suffix, to)
     one_of("to", style, _FORMATS.values())
-    cells = formatted(table)
-    rows = [[" ".join(str(each).split()) for each in row] for row in [cells.columns, *cells.to_numpy()]]
-    if style == "csv":
-        text = to_csv(cells)
-    elif style == "markdown":
-        lines = [
-            "| " + " | ".join(re.sub(r"([\\|*`<>\[\]&$~]|\b_|_\b)", r"\\\1", each) for each in row) + " |"
-            for row in rows
-        ]
-        text = "\n".join([lines[0], "|" + "---|" * len(rows[0]), *lines[1:], ""])
-    else:
-        lines = [" & ".join(each.translate(str.maketrans(_LATEX)) for each in row) + r" \\" for row in rows]
-        start = r"\begin{tabular}{" + "r" * len(rows[0]) + "}"
-        text = "\n".join([start, r"\hline", lines[0], r"\hline", *lines[1:], r"\hline", r"\end{tabular}", ""])
+    write = {"csv": to_csv, "markdown": _to_markdown, "latex": _to_latex}[str(style)]
+    text = write(formatted(table))
     if style != to:
         Path(to).write_text(text, encoding="utf-8")
     return text

@@ -1,0 +1,152 @@
+"""Scales that survive zeros, infinities and gaps."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import FixedLocator, NullLocator
+
+from simstudy.numerics.arrays import Array
+from simstudy.report.style import characters_across
+from simstudy.report.text import PlainTicks
+
+_WIDE = 12  # the ratio of largest to smallest from which a log scale reads better
+_HUGE = 1e100  # matplotlib overflows not far beyond
+_MARGIN = 0.07  # of the range, at each end
+_MOST_LOG_TICKS, _MOST_LEVEL_TICKS = 6, 8
+
+
+class Estimates(NamedTuple):
+    values: Array
+    errors: Array  # half-widths of their intervals
+
+
+@dataclass(frozen=True)
+class Scale:
+    low: float
+    high: float
+    log: bool
+
+    def clip(self, values: Array) -> Array:
+        return np.clip(values, self.low, self.high)
+
+    def inside(self, values: Array) -> Array:
+        """The values, with NaN for those beyond the scale."""
+        return np.where(self.clip(values) == values, values, np.nan)
+
+    def apply(self, axes: Axes, direction: str = "y") -> None:
+        if self.log:
+            axes.set(**{f"{direction}scale": "log"})
+            _set_plain_ticks(axes.xaxis if direction == "x" else axes.yaxis, _log_ticks(self.low, self.high))
+        axes.set(**{f"{direction}lim": (self.low, self.high)})
+
+
+def _set_plain_ticks(axis: Axis, ticks: Sequence[float]) -> None:
+    axis.set_major_locator(FixedLocator(ticks))
+    axis.set_major_formatter(PlainTicks())
+    axis.set_minor_locator(NullLocator())
+
+
+def steady(series: Sequence[Estimates]) -> list[Estimates]:
+    """Squared errors and variances, less those that are both huge and mostly noise.
+
+    One wild fit can make such a mean 1e20, and a scale that held it would flatten all the rest.
+    """
+    sure = [values[(errors < 0.5 * values) & np.isfinite(values)] for values, errors in series]
+    limit = 5 * np.concatenate(sure).max(initial=0) or np.inf
+    return [Estimates(values[values <= limit], errors[values <= limit]) for values, errors in series]
+
+
+def scale_for(series: Sequence[Estimates], reference: float | None = None, log: bool | None = None) -> Scale:
+    """A scale that holds them all. Unless told, it is logarithmic for a wide range with nothing negative."""
+    values = np.concatenate([each.values for each in series])
+    errors = np.concatenate([each.errors for each in series])
+    drawable = np.abs(values) < _HUGE
+    values, errors = values[drawable], np.minimum(errors[drawable], _HUGE)
+    if log is None:
+        log = reference != 0 and _is_wide(values)
+    extra = [] if reference is None or (log and reference <= 0) else [reference]
+    positive = values > 0
+    if log and positive.any():
+        values, errors = values[positive], errors[positive]
+        return _log_scale(np.concatenate([np.maximum(values - errors, values / 3), values + errors, extra]))
+    return linear_scale(values - errors, values + errors, extra)
+
+
+def _is_wide(values: Array) -> bool:
+    smallest = values[values > 0].min(initial=np.inf)
+    return bool((values >= 0).all() and values.max(initial=0) > _WIDE * smallest)
+
+
+def linear_scale(*held: Any) -> Scale:
+    """A scale that holds some arrays. If they are all but constant it spans their value ± 10%."""
+    ends = np.concatenate(held, dtype=float)
+    ends = ends[np.abs(ends) <= 2 * _HUGE]
+    low, high = (ends.min(), ends.max()) if len(ends) else (0.0, 0.0)
+    size = max(abs(low), abs(high))
+    margin = _MARGIN * (high - low) if high - low > 1e-4 * size else 0.1 * size or 1.0
+    return Scale(low - margin, high + margin, log=False)
+
+
+def _log_scale(ends: Array) -> Scale:
+    powers = np.log10(ends).clip(-math.log10(_HUGE))
+    low, high = powers.min(), powers.max()
+    margin = max(_MARGIN * (high - low), 0.02) if high > low else 0.3
+    return Scale(10 ** (low - margin), 10 ** (high + margin), log=True)
+
+
+def _log_ticks(low: float, high: float) -> list[float]:
+    """Powers of ten; or over a short range, the roundest multiples of them that give three ticks."""
+    first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
+    step = math.ceil((last - first) / _MOST_LOG_TICKS)
+    powers = [10.0**power for power in range(first, last + 1) if power % step == 0]
+    for multiples in ((1,), (1, 3), (1, 2, 5), range(1, 10), np.arange(1, 10, 0.1)):
+        ticks = [each * power for power in powers for each in multiples if low <= each * power <= high]
+        if len(ticks) >= 3 or step > 1:
+            break
+    return ticks[:: max(1, math.ceil(len(ticks) / _MOST_LOG_TICKS))]
+
+
+def set_levels(axes: Axes, levels: Array) -> None:
+    """An x axis for a factor's sorted levels: logarithmic if they spread more evenly so, with room for a 0."""
+    if not _is_geometric(levels):
+        linear_scale(levels).apply(axes, "x")
+    elif levels[0] > 0:
+        _log_scale(levels).apply(axes, "x")
+    else:
+        low, high = levels[1], levels[-1]
+        axes.set_xscale("symlog", linthresh=low, linscale=0.2 * math.log10(high / low))
+        axes.set_xlim(-0.4 * low, high * (high / low) ** 0.08)
+        _set_plain_ticks(axes.xaxis, [0, *(_log_ticks(low, high) or [high])])
+    if len(levels) <= _MOST_LEVEL_TICKS:
+        axes.set_xticks(_with_room(axes, levels))
+
+
+def _is_geometric(levels: Array) -> bool:
+    positive = levels[levels > 0]
+    if levels[0] < 0 or len(positive) < 2 or positive[-1] < 10 * positive[0]:
+        return False
+    return len(positive) == 2 or _largest_gap(np.log(positive)) < _largest_gap(positive)
+
+
+def _largest_gap(levels: Array) -> float:
+    return np.diff(levels).max() / np.ptp(levels)
+
+
+def _with_room(axes: Axes, levels: Array) -> Array:
+    """The levels whose labels have room, chosen from the right."""
+    if len(levels) == 1:
+        return levels
+    spaced = axes.xaxis.get_transform().transform(levels)
+    places = 0.88 * characters_across(axes) * spaced / np.ptp(spaced)
+    lengths = [len(text) for text in PlainTicks().format_ticks(list(levels))]
+    kept = [len(levels) - 1]
+    for index in reversed(range(len(levels) - 1)):
+        neighbour = kept[-1]
+        if places[neighbour] - places[index] >= (lengths[neighbour] + lengths[index]) / 2 + 0.8:
+            kept.append(index)
+    return levels[kept[::-1]]

@@ -2,15 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-from hydra._internal.utils import _locate
-from hydra.utils import instantiate
-
 from simstudy.analysis.claims import as_claims
-from simstudy.cli.composer import Composer, plain_errors
+from simstudy.cli.composer import Composer
 from simstudy.cli.sweeper import PARTS, Job
+from simstudy.cli.targets import find, function_of, objects_of, options_of
 from simstudy.engine.grids import Row, check_count, swept_names, table_of_cells
 from simstudy.engine.study import Study
 from simstudy.errors import InputError, unknown
@@ -34,7 +31,7 @@ def build(jobs: Sequence[Job], composer: Composer) -> Built:
     is_users = first.get("study") is not None
     rows: list[Row] = []
     shown: dict[str, None] = {}
-    claims = {}
+    claims = {}  # by identity: the jobs of one experiment share theirs
     for job in jobs:
         rows += _rows(job, composer, is_users)
         check_count(len(rows))
@@ -44,12 +41,7 @@ def build(jobs: Sequence[Job], composer: Composer) -> Built:
     if is_users:
         study = _users_study(first["study"], rows, all_claims)
     else:
-        from simstudy.regression.study import KEYS, study_of
-
-        for key in dict.fromkeys(key for row in rows for key in row):
-            if key.partition(".")[0] not in (*KEYS, "case"):
-                raise unknown("key", key, [*KEYS, *RUN_KEYS, *_STRUCTURE, "experiment"])
-        study = study_of(rows, [name for name in shown if name != "case"], all_claims)
+        study = _regression_study(rows, [name for name in shown if name != "case"], all_claims)
     return Built(study, {key: first[key] for key in RUN_KEYS if first.get(key) is not None})
 
 
@@ -72,15 +64,17 @@ def _rows(job: Job, composer: Composer, is_users: bool) -> list[Row]:
         for key in row:
             if key in RUN_KEYS:
                 raise InputError(f"`{key}` belongs to the whole run, so it cannot be in a grid or a case.")
-    if is_users:
-        return rows
-    known: dict[tuple[str, int], Any] = {}
+    return rows if is_users else _with_parts(rows, job, composer)
+
+
+def _with_parts(rows: list[Row], job: Job, composer: Composer) -> list[Row]:
+    """Rows that share a part's description share the part, which is made once."""
+    made: dict[tuple[str, int], Any] = {}
     for row in rows:
         for kind in PARTS:
-            if (kind, id(row.get(kind))) not in known:
-                known[kind, id(row.get(kind))] = row.get(kind), _part(kind, row.get(kind), job, composer)
-            row[kind] = known[kind, id(row.get(kind))][1]
-    return rows
+            if (kind, id(row.get(kind))) not in made:
+                made[kind, id(row.get(kind))] = _part(kind, row.get(kind), job, composer)
+    return [row | {kind: made[kind, id(row.get(kind))] for kind in PARTS} for row in rows]
 
 
 def _part(kind: str, value: Any, job: Job, composer: Composer) -> Any:
@@ -100,57 +94,37 @@ def _part(kind: str, value: Any, job: Job, composer: Composer) -> Any:
         return value
     elif isinstance(value.get("name"), str) and (value is configured or "_target_" not in value):
         # In a config, the default part's `_target_` has been merged in beside the name.
-        node = composer.option(kind, value["name"]) | _set({**value, "_target_": None})
+        node = composer.option(kind, value["name"]) | _without_nulls({**value, "_target_": None})
     elif "_target_" in value:
         node = value
     else:
         raise InputError(f"`{kind}` needs a `name` ({', '.join(composer.options(kind))}) or a `_target_`.")
-    options = {key: _objects(each) for key, each in _set(node).items() if key not in ("_target_", "_partial_")}
-    return {"_target_": _find(node["_target_"]), **options}
+    options = options_of(_without_nulls(node))
+    return {"_target_": find(node["_target_"]), **options}
 
 
-def _set(node: Mapping[str, Any]) -> dict[str, Any]:
+def _without_nulls(node: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in node.items() if value is not None}
 
 
-def _find(path: Any) -> Any:
-    if not isinstance(path, str):
-        raise InputError(f"A function is named as module.name, not as {path!r}.")
-    try:
-        return _locate(path)
-    except (ImportError, ValueError) as error:
-        cause = error.__cause__ or error
-        raise InputError(
-            f"Cannot load `{path}` ({type(cause).__name__}: {' '.join(str(cause).split())}); write module.name, "
-            "with the module in the working folder, the config folder or the environment."
-        ) from None
+def _regression_study(rows: list[Row], shown: list[str], claims: Any) -> Study:
+    from simstudy.regression.study import KEYS, study_of
 
-
-def _objects(node: Any) -> Any:
-    """A nested `_target_` is called with its options, as anywhere in Hydra."""
-    if isinstance(node, dict) and "_target_" in node:
-        with plain_errors():
-            return instantiate(node, _convert_="all")
-    return {key: _objects(each) for key, each in node.items()} if isinstance(node, dict) else node
-
-
-def _function(node: Any) -> Any:
-    """module.name; {_target_: module.name, option: value}; or a mapping of names to those."""
-    if not isinstance(node, dict):
-        return _find(node)
-    if "_target_" not in node:
-        return {name: _function(each) for name, each in node.items()}
-    target = _find(node["_target_"])
-    options = {key: _objects(each) for key, each in node.items() if key not in ("_target_", "_partial_")}
-    return target(**options) if isinstance(target, type) else partial(target, **options) if options else target
+    for key in dict.fromkeys(key for row in rows for key in row):
+        if key.partition(".")[0] not in (*KEYS, "case"):
+            raise unknown("key", key, [*KEYS, *RUN_KEYS, *_STRUCTURE, "experiment"])
+    return study_of(rows, shown, claims)
 
 
 def _users_study(node: Any, rows: list[Row], claims: Any) -> Study:
-    node = {"null" if key is None else key: value for key, value in node.items()} if isinstance(node, dict) else {}
+    given = node if isinstance(node, dict) else {}
+    node = {"null" if key is None else key: value for key, value in given.items()}  # YAML reads that key as None
     for key in node:
         if key not in _STUDY_KEYS:
             raise unknown("key", f"study.{key}", [f"study.{each}" for each in _STUDY_KEYS])
     if not (node.get("generate") and node.get("analyse")):
         raise InputError("`study` needs `generate` and `analyse`, each naming a function as module.name.")
-    options = {key: _objects(value) for key, value in _set(node).items() if key not in ("generate", "analyse")}
-    return Study(_function(node["generate"]), _function(node["analyse"]), rows, claims=claims, **options)
+    options = {
+        key: objects_of(value) for key, value in _without_nulls(node).items() if key not in ("generate", "analyse")
+    }
+    return Study(function_of(node["generate"]), function_of(node["analyse"]), rows, claims=claims, **options)

@@ -23,6 +23,8 @@ from omegaconf.errors import OmegaConfBaseException
 from simstudy.cli.arguments import config_folder
 from simstudy.errors import InputError, unknown
 
+_TECHNICAL_TAIL = re.compile(r"\n\s*(?:Config search path|full_key|See https)")
+
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
@@ -34,10 +36,12 @@ def plain_errors() -> Iterator[None]:
         place = f"{mark.name}, line {mark.line + 1}" if mark else "a config file"
         raise InputError(f"Bad YAML in {place}: {error.problem}.") from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
-        message = re.split(
-            r"\n\s*(?:Config search path|full_key|See https)", str(error).strip() or str(error.__cause__)
-        )[0]
-        raise InputError("Bad config: " + " ".join(message.split()).rstrip(".") + ".") from None
+        message = str(error).strip() or str(error.__cause__)
+        raise _bad_config(_TECHNICAL_TAIL.split(message)[0]) from None
+
+
+def _bad_config(message: str) -> InputError:
+    return InputError(f"Bad config: {' '.join(message.split()).rstrip('.')}.")
 
 
 @dataclass(frozen=True)
@@ -60,11 +64,9 @@ class Composer:
         if self.folder:
             search_path.prepend("command-line", f"file://{self.folder}", SearchPathQuery(provider="schema"))
         self._loader = ConfigLoaderImpl(search_path)
-        self.compose, self.option, self.options = (
-            cache(self._compose),
-            cache(self._option),
-            cache(self._options),
-        )
+        self.compose = cache(self._compose)
+        self.option = cache(self._option)
+        self.options = cache(self._options)
 
     def _options(self, group: str) -> list[str]:
         """The choices in a config group; none if there is no such group."""
@@ -76,7 +78,7 @@ class Composer:
             try:
                 config = self._loader.load_configuration(name, list(overrides), RunMode.MULTIRUN, from_shell=True)
             except (ValueError, TypeError, OSError) as error:  # a file that is a list or a bare value
-                raise InputError(f"Bad config: {' '.join(str(error).split()).rstrip('.')}.") from None
+                raise _bad_config(str(error)) from None
         container: Any = OmegaConf.to_container(config)
         return container
 
@@ -102,14 +104,14 @@ class Composer:
         return Composed(job, hydra)
 
     def _check_choice(self, group: str, choice: str) -> None:
-        own = self.folder and self.folder / group / f"{choice}.yaml"
-        shipped = config_folder() / group / f"{choice}.yaml"
-        if own and own.is_file() and shipped.is_file() and not own.samefile(shipped):
-            raise InputError(f"{own} is shadowed by the shipped `{group}={choice}`; rename your file.")
-        if own and own.is_file():
-            return
-        if own and own.with_suffix(".yml").is_file():
-            raise InputError(f"Hydra reads only .yaml files; rename {own.with_suffix('.yml')}.")
+        if self.folder:
+            own, shipped = (folder / group / f"{choice}.yaml" for folder in (self.folder, config_folder()))
+            if own.is_file():
+                if shipped.is_file() and not own.samefile(shipped):
+                    raise InputError(f"{own} is shadowed by the shipped `{group}={choice}`; rename your file.")
+                return
+            if own.with_suffix(".yml").is_file():
+                raise InputError(f"Hydra reads only .yaml files; rename {own.with_suffix('.yml')}.")
         if choice not in self.options(group):
             raise unknown(group, choice, self.options(group))
 

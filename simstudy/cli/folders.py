@@ -2,10 +2,13 @@
 
 import argparse
 
+from simstudy.analysis.decision import CONTRADICTED, SUPPORTED
 from simstudy.api.results import load
 from simstudy.api.shards import shortfall
 from simstudy.cli import terminal
 from simstudy.report.tables import export, to_csv
+
+_UNDECIDED, _CONTRADICTED = 3, 4  # exit statuses of `verify`
 
 
 def summary(options: argparse.Namespace) -> int:
@@ -24,10 +27,12 @@ def verify(options: argparse.Namespace) -> int:
     verdicts = results.verdicts()
     if verdicts.empty:
         print("These results have no claims, so nothing is supported; add `claims` to the experiment.")
-        return 3
+        return _UNDECIDED
     terminal.print_verdicts(verdicts)
     found = set(verdicts["verdict"])
-    return 4 if "contradicted" in found else 0 if found == {"supported"} and not shortfall(results.store) else 3
+    if CONTRADICTED in found:
+        return _CONTRADICTED
+    return 0 if found == {SUPPORTED} and not shortfall(results.store) else _UNDECIDED
 
 
 def report(options: argparse.Namespace) -> int:

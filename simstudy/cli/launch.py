@@ -27,13 +27,16 @@ _CARRIED = "typed."
 
 
 def launch(axes: Sequence[Axis], composer: Composer, out: Path, command: str, settings: Mapping[str, Any]) -> None:
-    out, folder, primary, place = out.absolute(), composer.folder, composer.primary, Path.cwd()
+    out, place = out.absolute(), Path.cwd()
+    folder, primary = composer.folder, composer.primary  # a launcher pickles the task, so it holds only these
 
     def task(config: DictConfig) -> None:
         os.chdir(place)  # users' modules and relative paths belong to where the command was typed
         run_job(config, Composer(folder, primary), out, command)
 
-    arguments = ["simstudy", "-m", "-cn", primary, *(["-cd", str(folder)] if folder else [])]
+    arguments = ["simstudy", "-m", "-cn", primary]
+    if folder:
+        arguments += ["-cd", str(folder)]
     arguments += [_for_hydra(axis, composer) for axis in axes if axis.key != "out"]
     if all(axis.key != "hydra.sweep.dir" for axis in axes):
         arguments.append(f"hydra.sweep.dir='{out / 'hydra'}'")
@@ -60,14 +63,15 @@ def _for_hydra(axis: Axis, composer: Composer) -> str:
         value = "null"  # Hydra will not delete a key that is null already
     if value.startswith("glob("):
         value = ",".join(axis.values)
-    return f"++{_CARRIED * is_part}{axis.key}={value}"
+    key = _CARRIED + axis.key if is_part else axis.key
+    return f"++{key}={value}"
 
 
 def run_job(config: DictConfig, composer: Composer, out: Path, command: str) -> None:
     overrides = [each.replace(f"++{_CARRIED}", "", 1) for each in HydraConfig.get().overrides.task]
     axes = [axis for axis in parse_overrides(overrides, composer) if not needs_composing(axis, composer)]
     composed: Any = OmegaConf.to_container(config)
-    composed.pop(_CARRIED[:-1], None)
+    composed.pop(_CARRIED.removesuffix("."), None)
     typed = {axis.key: axis.values[0] for axis in axes if axis.values[0] is not DELETE}
     job = make_job(composed, typed, dict(HydraConfig.get().runtime.choices))
     # The claims were checked against the whole sweep, of which this job may hold a single cell.

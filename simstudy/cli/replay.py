@@ -3,6 +3,7 @@
 import argparse
 import traceback
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -21,13 +22,13 @@ from simstudy.report.tables import formatted
 
 
 def replay(options: argparse.Namespace) -> int:
-
     results = load(options.folders)
     key, replicate = _chosen(results, options.where, options.replicate)
     job = _rebuild(results, key)
     try:
         data = replay_job(job, replicate, analyse=False).data
-        print(f"Data of replicate {replicate}:\n{pd.DataFrame(data) if results.kind == 'regression' else data}\n")
+        shown = pd.DataFrame(data) if results.kind == "regression" else data
+        print(f"Data of replicate {replicate}:\n{shown}\n")
         rows = replay_job(job, replicate).rows
     except Exception:
         traceback.print_exc()
@@ -43,24 +44,21 @@ def replay(options: argparse.Namespace) -> int:
 
 def _chosen(results: Results, where: str | None, replicate: int | None) -> tuple[str, int]:
     """A cell's key and a replicate: the one asked for, or else the first that failed."""
-
     entries = select(catalogue(results.store.manifests), where)
     if replicate is not None:
         return one_key(entries), replicate
     for entry in entries:
-        columns = results.store.read("replicates", entry.keys, ["replicate", "failure"])[entry.keys[0]]
-        if columns and (failed := columns["replicate"][pd.notna(columns["failure"])]).size:
-            return entry.keys[0], int(failed[0])
+        (key,) = entry.keys
+        columns = results.store.read("replicates", [key], ["replicate", "failure"])[key]
+        failed = columns["replicate"][pd.notna(columns["failure"])] if columns else []
+        if len(failed):
+            return key, int(failed[0])
     raise InputError("No replicate failed there; name one with --replicate.")
 
 
 def _rebuild(results: Results, key: str) -> Job:
     """The cell's job, from its command and the code as it is now, which may be the very fix being tried."""
-
-    found = [(each["origin"], cell) for each in results.store.manifests for cell in each["cells"] if cell["key"] == key]
-    origin, cell = next(((origin, cell) for origin, cell in reversed(found) if origin), (None, None))
-    if origin is None or cell is None:
-        raise InputError("That cell was run from Python, so replay it there: ss.replay(study, replicate, where).")
+    origin, cell = _latest_command(results, key)
     composer = Composer(origin["config_dir"] and Path(origin["config_dir"]), origin["config_name"])
     axes = with_declared_sweep(parse_overrides(origin["overrides"], composer), composer)
     plan = make_plan(build(list(expand(axes, composer)), composer).study.cells, [0])
@@ -70,3 +68,12 @@ def _rebuild(results: Results, key: str) -> Job:
                 print("The code has changed since this replicate was run; replaying it as it is now.")
             return plan.jobs[now["key"]]
     raise InputError("The experiment no longer has that cell; restore its file to replay it.")
+
+
+def _latest_command(results: Results, key: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The origin of the last command that ran a cell, and the cell as that run listed it."""
+    for manifest in reversed(results.store.manifests):
+        for cell in manifest["cells"]:
+            if manifest["origin"] and cell["key"] == key:
+                return manifest["origin"], cell
+    raise InputError("That cell was run from Python, so replay it there: ss.replay(study, replicate, where).")

@@ -27,17 +27,18 @@ def sweep(options: argparse.Namespace) -> int:
     jobs = list(expand(axes, composer))
     hydra = hydra_settings(axes, composer)
     if options.cfg:
-        parts = {"job": jobs[0].config | jobs[0].typed, "hydra": {"hydra": hydra}}
-        print(OmegaConf.to_yaml(parts.get(options.cfg) or parts["hydra"] | parts["job"]), end="")
+        _print_config(options.cfg, jobs[0], hydra)
         return 0
     built = build(jobs, composer)
     out = Path(str(built.run.get("out") or new_run_folder()))
-    command = shlex.join(["simstudy", *options.typed, *([] if built.run.get("out") else [f"out={out}"])])
+    words = options.typed if built.run.get("out") else [*options.typed, f"out={out}"]
+    command = shlex.join(["simstudy", *words])
     invocation = invoke(built, out, origin(command, composer, options.overrides, jobs[0]))
     if _flag(built, "dry_run", False):
         terminal.print_forecast(invocation)
         return 0
     wants_report = _flag(built, "report", True)
+    is_whole = not invocation.manifest["shard"]  # one shard's tables would overwrite the whole's
     try:
         if _is_ours(hydra):
             results = execute(invocation)
@@ -46,17 +47,28 @@ def sweep(options: argparse.Namespace) -> int:
 
             launch(typed, composer, out, command, hydra)
             results = load(out)
-        if not invocation.manifest["shard"]:  # one shard's table would overwrite the whole's
+        if is_whole:
             results.save_tables(out)
         terminal.print_results(results)
-        report = results.report() if wants_report and not invocation.manifest["shard"] else None
+        report = results.report() if wants_report and is_whole else None
     except KeyboardInterrupt:
         print(f"\nInterrupted; finished replicates are saved. To resume:\n  {command}", file=sys.stderr)
         raise
-    print(f"\nResults: {out}" + (f"\nReport:  {report}" if report else ""))
+    print(f"\nResults: {out}")
+    if report:
+        print(f"Report:  {report}")
     if results.stopped:
         raise RunError(results.stopped)
     return 0
+
+
+def _print_config(which: str, job: Job, hydra: Mapping[str, Any]) -> None:
+    config: dict[str, Any] = {}
+    if which in ("hydra", "all"):
+        config["hydra"] = hydra
+    if which in ("job", "all"):
+        config |= job.config | job.typed
+    print(OmegaConf.to_yaml(config), end="")
 
 
 def origin(command: str, composer: Composer, overrides: Sequence[str], job: Job) -> dict[str, Any]:
@@ -73,11 +85,10 @@ def origin(command: str, composer: Composer, overrides: Sequence[str], job: Job)
 
 
 def _set_values(node: Any) -> Any:
-    return (
-        {key: _set_values(value) for key, value in node.items() if value is not None}
-        if isinstance(node, dict)
-        else node
-    )
+    """A config without its nulls."""
+    if not isinstance(node, dict):
+        return node
+    return {key: _set_values(value) for key, value in node.items() if value is not None}
 
 
 def invoke(built: Built, out: Path, made_by: Mapping[str, Any], check_claims: bool = True) -> Invocation:
@@ -92,9 +103,9 @@ def invoke(built: Built, out: Path, made_by: Mapping[str, Any], check_claims: bo
     return prepare(
         built.study,
         run.get("reps", DEFAULT_REPS),
-        0,
-        out,
-        resources,
+        seed=0,
+        out=out,
+        resources=resources,
         until=run.get("until"),
         shard=run.get("shard"),
         origin=made_by,

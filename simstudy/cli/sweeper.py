@@ -21,7 +21,8 @@ from simstudy.engine.grids import check_count
 from simstudy.errors import InputError
 
 PARTS = ("truth", "design", "noise", "model", "method")
-DELETE: Any = object()
+DELETE: Any = object()  # the value of ~key
+_HYDRA_SYNTAX = ("[", "{", "range(", "glob(", "choice(")
 
 
 @dataclass(frozen=True)
@@ -56,12 +57,12 @@ def parse_overrides(texts: Sequence[str], composer: Composer) -> list[Axis]:
 def _parse(text: str) -> Override:
     """A value that Hydra's grammar rejects, such as a*exp(-b*x), is taken as the text it is. So is a folder."""
     key, _, value = text.partition("=")
-    is_bare = not any(mark in value for mark in "'\"") and not value.startswith(
-        ("[", "{", "range(", "glob(", "choice(")
-    )
-    attempts = [text, f"{key}='{value}'"] if is_bare else [text]
-    is_folder = key == "out" and "${" not in value and value != "null"
-    for attempt in reversed(attempts) if is_folder else attempts:
+    attempts = [text]
+    if not ("'" in value or '"' in value or value.startswith(_HYDRA_SYNTAX)):
+        is_folder = key == "out" and "${" not in value and value != "null"
+        quoted = f"{key}='{value}'"
+        attempts = [quoted, text] if is_folder else [text, quoted]
+    for attempt in attempts:
         try:
             return OverridesParser.create().parse_override(attempt)
         except HydraException:
@@ -107,7 +108,8 @@ def needs_composing(axis: Axis, composer: Composer) -> bool:
 def as_override(axis: Axis, value: Any) -> str:
     if not axis.override.is_sweep_override():
         return str(axis.override.input_line)
-    return f"{'+' * axis.override.is_add()}{axis.key}={'null' if value is None else value}"
+    prefix = "+" if axis.override.is_add() else ""
+    return f"{prefix}{axis.key}={'null' if value is None else value}"
 
 
 def hydra_settings(axes: Sequence[Axis], composer: Composer) -> dict[str, Any]:
@@ -134,6 +136,7 @@ def expand(axes: Sequence[Axis], composer: Composer) -> Iterator[Job]:
 
 
 def make_job(base: Mapping[str, Any], typed: Mapping[str, Any], choices: Mapping[str, Any]) -> Job:
+    """A part's typed options stay apart from the config, since a grid or a case may yet choose another part."""
     config, flat = dict(base), {}
     for key, value in typed.items():
         root, *path = key.split(".")
@@ -144,8 +147,11 @@ def make_job(base: Mapping[str, Any], typed: Mapping[str, Any], choices: Mapping
             nested = config[root].get(path[0]) if isinstance(config.get(root), dict) else None
             flat[option] = _with(flat.get(option, config.get(option, nested)), path[1:], value, key)
         else:
-            config[root] = _with(config.get(root), [".".join(path)] if root == "grid" and path else path, value, key)
-            flat |= {} if path else {root: config[root]}
+            if root == "grid" and path:  # a factor's name may have dots of its own
+                path = [".".join(path)]
+            config[root] = _with(config.get(root), path, value, key)
+            if not path:
+                flat[root] = config[root]
     if "${" in repr((config, flat)):
         config, flat = _resolved(config, flat)
     return Job(config, flat, choices)

@@ -11,17 +11,35 @@ from simstudy.api.results import Results
 from simstudy.api.running import Invocation
 from simstudy.report.tables import formatted, text_rows
 
-_MOST_ROWS = 80
+_MOST_ROWS, _MOST_REASONS = 80, 10
 _LONGEST_LABEL = 28
 # What to keep when not everything fits, most wanted first. Users' own measures come second.
 _MOST_WANTED = ("n_failed", "n_capped", "imse", "imse_theory", "coverage", "var_ratio", "bias", "empse", "power")
 _WANTED = (
-    *("non_estimable", "selected_size", "q", "n_warned", "bias2"),
-    *("var_empirical", "var_estimated", "modelse", "mse"),
+    "non_estimable",
+    "selected_size",
+    "q",
+    "n_warned",
+    "bias2",
+    "var_empirical",
+    "var_estimated",
+    "modelse",
+    "mse",
 )
 _LEAST_WANTED = (
-    *("L", "imse_exact", "imse_median", "var_estimated_median", "relprec", "relerror", "rbias", "becover"),
-    *("thetamean", "thetamedian", "se2mean", "se2median", "nsim"),
+    "L",
+    "imse_exact",
+    "imse_median",
+    "var_estimated_median",
+    "relprec",
+    "relerror",
+    "rbias",
+    "becover",
+    "thetamean",
+    "thetamedian",
+    "se2mean",
+    "se2median",
+    "nsim",
 )
 
 
@@ -92,20 +110,21 @@ def print_results(results: Results, table: pd.DataFrame | None = None) -> None:
     print_summary(table)
     for note in results.notes:
         print_wrapped(f"Note: {note}")
-    for count, title, events in (
-        ("n_failed", "Failures", results.failures),
-        ("n_warned", "Warnings", results.warnings),
-    ):
-        if count in table and table[count].any():
-            print(f"\n{title}:")
-            for row in events(tally=True).head(10).to_dict("records"):
-                method = (
-                    f"{row['method']}: " if isinstance(row.get("method"), str) and results.kind != "regression" else ""
-                )
-                print_wrapped(f"{row['count']:,} x {method}{row['reason']}", "  ")
+    with_method = results.kind != "regression"
+    if table["n_failed"].any():
+        _print_tally("Failures", results.failures(tally=True), with_method)
+    if "n_warned" in table and table["n_warned"].any():
+        _print_tally("Warnings", results.warnings(tally=True), with_method)
     if results.claims:
         print()
         print_verdicts(results.verdicts())
+
+
+def _print_tally(title: str, tally: pd.DataFrame, with_method: bool) -> None:
+    print(f"\n{title}:")
+    for row in tally.head(_MOST_REASONS).to_dict("records"):
+        method = f"{row['method']}: " if with_method and isinstance(row.get("method"), str) else ""
+        print_wrapped(f"{row['count']:,} x {method}{row['reason']}", "  ")
 
 
 def print_forecast(invocation: Invocation) -> None:

@@ -136,6 +136,7 @@ def test_sample_fits_have_sigma_down_and_size_across(sweep):
 def test_variances_along_x_match_the_pointwise_table(sweep):
     figure = sweep.plot("variance")
     assert [axes.get_title() for axes in figure.axes] == ["sigma=0.2", "sigma=1"]
+    assert says(figure, "without noise are left out") and not says(figure, "Only")
     expected = sweep.pointwise("seed", "sigma == 1 and model_size == 11").set_index("x")
     assert_allclose(lines(figure.axes[1], "var_estimated")[1].get_ydata(), expected["var_estimated"])
     x, empirical = lines(figure.axes[1], "var_empirical")[1].get_data()
@@ -313,6 +314,14 @@ def test_the_page_is_self_contained_in_order_and_escaped(own, tmp_path):
     embedded = {base64.b64decode(source.partition(",")[2]) for source in page.values("src")}
     assert embedded == {path.read_bytes() for path in tmp_path.glob("figures/*.png")}
     assert [path.read_bytes()[:4] for path in tmp_path.glob("figures/*.pdf")] == [b"%PDF"] * 7
+
+
+def test_pdfs_embed_truetype_fonts(sweep, tmp_path):
+    ss.run(ss.Study(lambda rng: rng.normal(), lambda data: data), 5, n_jobs=1).report(tmp_path)
+    sweep.plot("imse").savefig(tmp_path / "mine.pdf")
+    for path in (tmp_path / "figures" / "lollipop.pdf", tmp_path / "mine.pdf"):
+        assert b"/FontFile2" in path.read_bytes()
+        assert b"/Type3" not in path.read_bytes()
 
 
 def test_only_our_stale_figures_are_removed(tmp_path):

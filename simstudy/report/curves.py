@@ -33,7 +33,8 @@ class _Panel:
 def along_x(summary: pd.DataFrame, read: Read, measure: str, beside: str = "", *, log: bool | None = None) -> Figure:
     """A measure as lines, and another `beside` it as points. Fits to the same data share a panel."""
     noisy = summary[summary["sigma"] > 0]
-    panels, columns = _arrange(noisy if measure in _NEED_NOISE and len(noisy) else summary)
+    wanted = noisy if measure in _NEED_NOISE and len(noisy) else summary
+    panels, columns = _arrange(wanted)
     figure, all_axes = style.new_grid(len(panels), columns)
     key = Key([panel.cells for panel in panels])
     for axes, panel in zip(all_axes, panels, strict=True):
@@ -54,7 +55,8 @@ def along_x(summary: pd.DataFrame, read: Read, measure: str, beside: str = "", *
     note = marks.footnote(
         figure,
         "Bands and bars are ±1.96 Monte Carlo standard errors.",
-        layout.shown_note(sum(len(panel.cells) for panel in panels), len(summary)),
+        "Cells without noise are left out." if len(wanted) < len(summary) else "",
+        layout.shown_note(sum(len(panel.cells) for panel in panels), len(wanted)),
     )
     x = "" if any(axes.get_xlabel() for axes in all_axes) else "x"
     return style.finish(figure, f"{title} at each point", x, y, legend, note)

@@ -21,7 +21,7 @@ _PIECES = 4  # into which the gap between two points is divided
 _DATA: style.Look = {
     "color": "#a6a6a6",
     "marker": ".",
-    "markersize": 2.5,
+    "markersize": 6,
     "markeredgewidth": 0,
     "linestyle": "",
     "zorder": 0.5,
@@ -52,7 +52,7 @@ def fits(summary: pd.DataFrame, read: Read) -> Figure:
         if np.isnan(samples["prediction"].iloc[0]).all():
             marks.say_empty(axes, "the fit failed")
 
-    looks = {"data": _DATA | {"markersize": 6}, "truth": _TRUTH, "fit": _FIT, "fits to other data": _OTHER_FIT}
+    looks = {"data": _DATA, "truth": _TRUTH, "fit": _FIT, "fits to other data": _OTHER_FIT}
     legend: dict[str, Any] = {name: Line2D([], [], **look) for name, look in looks.items()}
     legend["95% band of the fit"] = Patch(color=style.BLUE, **marks.BAND)
     against_truth = [bool(axes.get_xlabel()) for axes in all_axes]
@@ -77,7 +77,8 @@ def _draw_along_x(axes: Axes, samples: pd.DataFrame) -> None:
     if is_curve:
         x, truth, fit, half_width, *others = _rounded(x, [x, truth, fit, half_width, *others])
     marks.draw_line(axes, x, truth, gid="truth", **_TRUTH)
-    marks.draw_line(axes, data_x, data_y, gid="data", **_DATA)
+    dot = np.interp(len(data_x), [30, 300], [_DATA["markersize"], 2.5])  # a few points need larger dots to be seen
+    marks.draw_line(axes, data_x, data_y, gid="data", **_DATA).set_markersize(dot)
     for other in others:
         marks.draw_line(axes, x, other, **_OTHER_FIT)
     if is_curve:

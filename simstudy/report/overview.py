@@ -115,7 +115,7 @@ def nested_loop(
     conditions, panels = rows.drop_duplicates("_step"), layout.split(rows, targets)
 
     heights = [2.6] if len(panels) == 1 else [1.7] * len(panels)
-    heights.append(0.36 * len(loops))
+    heights.append(0.42 * len(loops))
     figure, all_axes = style.new_figure(len(heights), 1, (7.0, float(np.mean(heights))))
     all_axes[0].get_gridspec().set_height_ratios(heights)  # type: ignore[union-attr]
     reference, legend = ideal(measure, level), {}
@@ -161,10 +161,10 @@ def _draw_loops(axes: Axes, conditions: pd.DataFrame, loops: Sequence[str]) -> N
     for depth, name in enumerate(loops):
         levels = list(dict.fromkeys(_level_texts(layout.ordered(conditions, [name])[name])))
         ranks = np.array([levels.index(text) for text in _level_texts(conditions[name])])
-        heights = -depth - 0.92 + 0.45 * ranks / max(1, len(levels) - 1)
+        heights = -depth - 0.9 + 0.36 * ranks / max(1, len(levels) - 1)
         marks.draw_line(axes, _edges(len(ranks)), np.repeat(heights, 2), color=style.MUTED, linewidth=0.8, gid=name)
         text = literal(f"{name}: {', '.join(levels)}", 110, 1)
-        axes.text(0, -depth - 0.38, text, fontsize=FONT_SIZE - 0.5, color=style.INK)
+        axes.text(0, -depth - 0.46, text, fontsize=FONT_SIZE - 0.5, color=style.INK)
 
 
 def _level_texts(column: pd.Series) -> list[str]:

@@ -15,7 +15,7 @@ from simstudy.report import layout
 from simstudy.report.html import TEMPLATES, render
 from simstudy.report.source import Source
 from simstudy.report.standard import standard_figures
-from simstudy.report.style import encode
+from simstudy.report.style import encode, pin_empty_labels
 from simstudy.report.tables import formatted, plain
 
 _MOST_ROWS, _MOST_REASONS, _MOST_RUNS, _MOST_LEVELS = 500, 50, 10, 20
@@ -69,6 +69,7 @@ def _save_figures(results: Source, folder: Path) -> list[_Picture]:
         stem = re.sub(r"[^a-z0-9]+", "_", exhibit.name.lower())[:60].strip("_") or "measure"
         if any(stem == picture.stem for picture in pictures):
             stem += f"_{len(pictures)}"
+        pin_empty_labels(exhibit.figure)
         png = encode(exhibit.figure, "png")
         write_atomically(folder / f"{stem}.png", png)
         write_atomically(folder / f"{stem}.pdf", encode(exhibit.figure, "pdf"))

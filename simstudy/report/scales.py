@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.ticker import FixedLocator, NullLocator
+from matplotlib.ticker import FixedLocator, NullFormatter, NullLocator
 
 from simstudy.numerics.arrays import Array
 from simstudy.report.style import characters_across
@@ -123,7 +123,10 @@ def set_levels(axes: Axes, levels: Array) -> None:
         axes.set_xlim(-0.4 * low, high * (high / low) ** 0.08)
         _set_plain_ticks(axes.xaxis, [0, *(_log_ticks(low, high) or [high])])
     if len(levels) <= _MOST_LEVEL_TICKS:
-        axes.set_xticks(_with_room(axes, levels))
+        labelled = _with_room(axes, levels)
+        axes.set_xticks(labelled)
+        axes.set_xticks(np.setdiff1d(levels, labelled), minor=True)
+        axes.xaxis.set_minor_formatter(NullFormatter())
 
 
 def _is_geometric(levels: Array) -> bool:

@@ -29,10 +29,15 @@ Look = dict[str, Any]  # an artist's properties
 
 _DOTS_PER_INCH = 150
 _LEGEND_CHARACTERS = 60
+_TRUETYPE = 42  # matplotlib's default is Type 3
 
 
 class Chart(Figure):
-    """A figure that a notebook shows without pyplot."""
+    """A figure that a notebook shows without pyplot, and that is saved with fonts that journals accept."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with rc_context({"pdf.fonttype": _TRUETYPE, "ps.fonttype": _TRUETYPE}):
+            super().savefig(*arguments, **options)
 
     def _repr_png_(self) -> bytes:
         return encode(self, "png")
@@ -57,9 +62,10 @@ def new_figure(
         axes.set_prop_cycle(color=PALETTE)
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[["left", "bottom"]].set(color=MUTED, linewidth=0.6)
-        axes.tick_params(labelsize=FONT_SIZE - 0.5, color=MUTED, length=2.5, width=0.6, pad=2)
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
+        axes.tick_params(which="both", labelsize=FONT_SIZE - 0.5, color=MUTED, length=2.5, width=0.6, pad=2)
+        # Six bins let a proportion with its margins have a tick at every 0.2.
+        for axis, bins in ((axes.xaxis, 5), (axes.yaxis, 6)):
+            axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10], min_n_ticks=3))
             axis.set_major_formatter(PlainTicks())
     return figure, panels
 
@@ -141,10 +147,20 @@ def add_legend(owner: Figure | Axes, handles: Mapping[str, Any], width: int, **o
         text.set_text(literal(label, width, 1))
 
 
+def pin_empty_labels(figure: Figure) -> None:
+    """Spare matplotlib measuring every tick to place labels that are empty. For a figure that nobody will edit."""
+    for axes in figure.axes:
+        for axis in (axes.xaxis, axes.yaxis):
+            if not axis.get_label_text():
+                axis.set_label_coords(0, 0)
+
+
 def encode(figure: Figure, kind: str) -> bytes:
     """The figure as a "png" or "pdf" file."""
     file = io.BytesIO()
-    options: dict[str, Any] = {"metadata": {"CreationDate": None}} if kind == "pdf" else {}
+    options: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}}  # twice as fast as 6, and a tenth larger
+    if kind == "pdf":
+        options = {"metadata": {"CreationDate": None}}
     with rc_context({"savefig.bbox": None}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure.savefig(file, format=kind, dpi=_DOTS_PER_INCH, facecolor="white", **options)

@@ -28,6 +28,7 @@ class Case:
     check: Callable[[], str] | None = None
     targets: Mapping[str, float] = field(default_factory=dict)
     per_replicate: bool = True
+    least_reps: int = 2 * WORKERS  # enough to fill a peer's smallest batch
     is_slow: bool = False  # a whole job is then run just once, and replicates are timed for longer
 
 
@@ -41,7 +42,7 @@ def seconds_per_unit(function, case, seconds):
     """Warm: compiling, and starting workers, are timed in cases of their own."""
     if not case.per_replicate:
         return timed(function) if case.is_slow else min([timed(function) for _ in range(4)][1:])
-    reps, seconds = 2 * WORKERS, seconds * (5 if case.is_slow else 1)
+    reps, seconds = case.least_reps, seconds * (5 if case.is_slow else 1)
     function(reps)
     while True:
         took = timed(function, reps)

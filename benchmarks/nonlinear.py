@@ -54,6 +54,7 @@ def case(name, settings, model, target, contenders=tuple(PEERS), checked=256):
         {name: partial(peer, name) for name in contenders},
         check,
         {name: target if name == "scipy loop" else 2 for name in contenders},
+        least_reps=max(checked, 4),
         is_slow=checked < 10,
     )
 

@@ -1,4 +1,4 @@
-from simstudy.cli.main import main
+from simstudy.cli.main import console
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(console())

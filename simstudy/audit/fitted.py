@@ -147,6 +147,10 @@ class Fit:
         """
         roots: Any
         if new is None:
+            if isinstance(weights, str) or isinstance(sigma, str):
+                raise InputError(
+                    "A column or expression for `weights` or `sigma` is read from `new`; pass the rows too."
+                )
             data = self.data.take(self.data.own_order)
             table, x, roots = Table(pd.DataFrame(index=data.rows)), data.x, data.scale
         else:

@@ -96,6 +96,10 @@ def _command_parser(name: str) -> argparse.ArgumentParser:
         _add_fit_options(parser)
         if name == "audit":
             _add_audit_options(parser)
+        else:
+            parser.add_argument(
+                "--simultaneous", action="store_true", help="at the points, the band for the whole curve"
+            )
         return parser
     parser.set_defaults(command=("replay" if name == "replay" else "folders", name))
     parser.add_argument("folders", nargs=1 if name == "replay" else "+", type=Path, metavar="DIR")
@@ -125,7 +129,6 @@ def _add_fit_options(parser: argparse.ArgumentParser) -> None:
     add("--level", type=float, default=0.95, help="of the intervals (default: 0.95)")
     add("--at", action="append", metavar="POINTS", help="where to predict: 1,2,5 or conc=1,2,5 or a file")
     add("--derive", action="append", metavar="NAME=EXPRESSION", help='such as "half_life=log(2)/k"')
-    add("--simultaneous", action="store_true", help="at the points, give the band that holds the whole curve")
     add("--max-iter", type=int, metavar="STEPS")
     add("--seed", type=int, default=0)
     add("--json", action="store_true", help="print JSON")

@@ -29,8 +29,6 @@ def fit(options: argparse.Namespace) -> int:
 
 
 def audit(options: argparse.Namespace) -> int:
-    if options.simultaneous:
-        raise InputError("An audit always checks the simultaneous band; drop --simultaneous.")
     folder = _report_folder(options)
     fitted = _fit(options)
     audited = fitted.audit(

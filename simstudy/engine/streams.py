@@ -12,7 +12,7 @@ from warnings import WarningMessage
 import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence
 
-_BATCH_VALUES, _LARGEST_BATCH = 2**17, 1024
+_BATCH_VALUES, _LARGEST_BATCH = 2**18, 1024
 
 # The objects behind np.random.normal and random.gauss, by id. scipy's distributions hold the first.
 # A copy of either would go unseeded, so they are never copied or pickled.
@@ -28,7 +28,7 @@ def deep_copy(value: Any) -> Any:
 
 
 def batch_size(n: int) -> int:
-    """Replicates per stream, for data sets of n values: a power of two whose data stay in the cache."""
+    """Replicates per stream, for data sets of n values: a power of two, as many as fit in 2 MB."""
     return min(_LARGEST_BATCH, 1 << max(0, (_BATCH_VALUES // n).bit_length() - 1))
 
 

@@ -21,6 +21,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
+from joblib.externals.loky import process_executor
 
 from simstudy.engine.blocks import Done, Prepared, run_block
 from simstudy.engine.cells import Job
@@ -166,6 +167,8 @@ def _exit_after(seconds: float | None, log: Path) -> Iterator[None]:
 def start_worker(parent: int) -> None:
     """Leave Ctrl-C to the parent, and do not outlive it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # joblib replaces a worker that grows by 300 MB, with a warning. Importing and compiling alone take that much.
+    process_executor._MAX_MEMORY_LEAK_SIZE = 2 * 10**9
 
     def watch() -> None:
         while os.getppid() == parent:

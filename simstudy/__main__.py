@@ -1,4 +1,4 @@
-from simstudy.cli.main import console
+from simstudy.cli.main import main
 
 if __name__ == "__main__":
-    raise SystemExit(console())
+    raise SystemExit(main())

@@ -41,6 +41,12 @@ def test_verdicts(fourier, that, options, verdict):
     assert fourier.verdicts(ss.Claim(that, **options))["verdict"].tolist() == [verdict]
 
 
+def test_a_number_on_either_side_reports_the_measure(fourier):
+    rows = fourier.verdicts(*(ss.Claim(that, where="sigma > 0") for that in ("coverage > 0.9", "0.9 < coverage")))
+    one, other = rows[["estimate", "lower", "upper"]].to_numpy()
+    assert other == pytest.approx(one) and 0 <= one[1] <= one[0] <= one[2] < 0.9
+
+
 def test_contrasts_are_paired(fourier):
     where = "sigma > 0 and n == 200 and model_size > 5"
     row = fourier.verdicts(ss.Claim("diff(imse, model_size) > 0", where=where)).iloc[0]

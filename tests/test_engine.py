@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import simstudy as ss
+from simstudy.engine.limits import one_thread
 from simstudy.engine.schedule import Lane
 
 STUDIES = {
@@ -158,30 +160,26 @@ def test_edited_code_is_refused(tmp_path, old, new, named):
     assert computed(tmp_path) == 5
 
 
-BROKEN = SOURCE.replace("np.mean", "np.maen")
-
-
-def test_mended_code_takes_over_a_folder_in_which_everything_failed(tmp_path, caplog):
+def test_stored_failures_are_not_taken_for_new_ones(tmp_path):
+    broken = study_from(SOURCE.replace("np.mean", "np.maen"))
     with pytest.raises(ss.RunError, match="maen"):
-        ss.run(study_from(BROKEN), 60, out=tmp_path, n_jobs=1)
-    with pytest.raises(ss.InputError, match="until"):
-        ss.run(study_from(SOURCE), 60, out=tmp_path, n_jobs=1, until={"nonsense": 1})
-    assert not (tmp_path / "failed").exists()
-
-    ss.run(study_from(SOURCE), 60, out=tmp_path, n_jobs=1)
-    expected = ss.run(study_from(SOURCE), 60, n_jobs=1).summary()
-    pd.testing.assert_frame_equal(ss.load(tmp_path).summary(), expected, check_exact=True)
-    (kept,) = (tmp_path / "failed").iterdir()
-    assert str(kept) in caplog.text
-    assert ss.load(kept).failures(tally=True)["count"].tolist() == [50]
-    assert pd.read_csv(kept / "summary.csv")["n_failed"].tolist() == [50]
+        ss.run(broken, 60, out=tmp_path, n_jobs=1)
+    with pytest.raises(ss.RunError, match="earlier run"):
+        ss.run(broken, 60, out=tmp_path, n_jobs=1)
 
 
-def test_one_good_replicate_keeps_edited_code_out(tmp_path):
-    once = SOURCE.replace("np.mean(data)", "1 / (len(calls) == 1)")
-    assert ss.run(study_from(once), 60, out=tmp_path, n_jobs=1).summary()["nsim"].tolist() == [1]
-    with pytest.raises(ss.InputError, match="another version"):
-        ss.run(study_from(SOURCE), 60, out=tmp_path, n_jobs=1)
+def test_overlapping_runs_hold_blas_to_one_thread_until_the_last_ends():
+    def threads():
+        return {library["num_threads"] for library in threadpool_info()}
+
+    with threadpool_limits(2):
+        first, second = one_thread(), one_thread()
+        with first:
+            pass
+        assert threads() == {1}
+        with second:
+            pass
+        assert threads() == {2}
 
 
 def test_comments_layout_and_counters_are_no_edit(tmp_path):

@@ -1,7 +1,6 @@
 import itertools
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -200,16 +199,35 @@ def test_a_spline_with_more_freedom_than_its_design_is_refused():
         ss.run(ss.regression_study(model="spline", model_size=20, design="random", n=10), 4)
 
 
-@pytest.mark.parametrize("sigma", [0.01, 0.3])
-def test_a_last_step_taken_on_trust_leaves_the_answers_of_a_strict_fit(sigma):
-    x = np.linspace(0, 6, 30)[:, None]
-    y = 2 * np.exp(-0.4 * x.T) * np.cos(2 * x.T + 0.5) + sigma * np.random.default_rng(0).normal(size=(500, 30))
-    model = Formula(expr="a*exp(-b*x)*cos(w*x + c)", start={"a": 2.2, "b": 0.44, "w": 2.2, "c": 0.55})
-    setting = Setting(Target(np.array([[0.0, 6.0]]), x, y[0], np.ones(30)), 30, x, x, VarianceRule())
-    usual, strict = (each.bind(setting)(Batch(y)) for each in (model, replace(model, tol=0.0)))
-    assert (np.abs(usual.prediction - strict.prediction) < 1e-3 * np.sqrt(strict.variance)).all()
-    np.testing.assert_allclose(usual.rss, strict.rss, rtol=model.tol)
-    np.testing.assert_allclose(usual.variance, strict.variance, rtol=1e-3)
+@pytest.mark.parametrize("spread", [0, 1e-9])
+def test_ties_give_a_redrawn_spline_no_freedom(spread):
+    def doses(rng, n):
+        return rng.integers(0, 8, n) / 2 + spread * rng.random(n)
+
+    with pytest.raises(ss.InputError, match="must lie between 2 and 8"):
+        ss.run(ss.regression_study(model="spline", model_size=10, design=doses, n=100), 20, n_jobs=1)
+
+
+def test_exact_fits_on_redrawn_designs_tie_so_that_the_smallest_is_chosen():
+    truth, model = {"name": "formula", "expr": "x^8"}, Legendre(size=12, select="aic")
+    study = ss.regression_study(truth=truth, model=model, design="random", n=20, sigma=0)
+    assert set(ss.run(study, 1000).replicates()["selected_size"]) == {9}
+
+
+def test_variances_are_those_of_the_jacobian_at_the_estimate():
+    x, start = np.linspace(0, 1, 100)[:, None], {"a": 2.2, "k": 6.6, "b": 0.44, "m": 0.55}
+    y = 2 * np.exp(-6 * x.T) + 0.4 * np.exp(-0.5 * x.T) + 0.03 * np.random.default_rng(0).normal(size=(200, 100))
+    setting = Setting(Target(np.array([[0.0, 1.0]]), x, y[0], np.ones(100)), 100, x, x, VarianceRule())
+    fits = Formula(expr="a*exp(-k*x) + b*exp(-m*x)", start=start).bind(setting)(Batch(y))
+    for (a, k, b, m), found in zip(fits.theta, fits.unit_variance, strict=True):
+        jacobian = np.hstack([np.exp(-k * x), -a * x * np.exp(-k * x), np.exp(-m * x), -b * x * np.exp(-m * x)])
+        np.testing.assert_allclose(found, np.sum(np.linalg.qr(jacobian).Q ** 2, axis=1), rtol=1e-10)
+
+
+def test_a_formula_with_jumps_rounds_as_numpy_does():
+    x, kernel = np.arange(1.0, 200), Formula(expr="floor(x/a)", start={"a": 1}).compiled(1)
+    for a in x:
+        np.testing.assert_array_equal(kernel.evaluate([a], x[None])[0], np.floor(x / a))
 
 
 def test_the_first_run_of_a_process_holds_every_blas_to_one_thread():

@@ -104,6 +104,16 @@ def _row(claim: Claim, **findings: Any) -> dict[str, Any]:
     return dict.fromkeys(COLUMNS, math.nan) | stated | findings
 
 
+def _as_reported(comparison: Comparison, value: float, lower: float, upper: float) -> tuple[str, tuple[float, ...]]:
+    """A bare number is taken back out of left minus right, so that "coverage == 0.95" reports a coverage."""
+    left, right = comparison.left, comparison.right
+    if right.kind == "number":
+        return "the left side", (right.value + value, right.value + lower, right.value + upper)
+    if left.kind == "number":
+        return "the right side", (left.value - value, left.value - upper, left.value - lower)
+    return "left minus right", (value, lower, upper)
+
+
 def judge(claim: Claim, evidence: Evidence) -> dict[str, Any]:
     """One row of `verdicts()`."""
     tests, places = [], []
@@ -116,11 +126,8 @@ def judge(claim: Claim, evidence: Evidence) -> dict[str, Any]:
     comparison, point = places[decision.worst]
     cell = describe_labels(evidence.labels[comparison.row], evidence.labels) + point
 
-    # A bare number on the right is added back, so that "coverage == 0.95" reports a coverage.
-    is_bare = comparison.right.kind == "number"
-    shift = comparison.right.value if is_bare else 0.0
-    estimate, lower, upper = (shift + each for each in (test.difference.value, *decision.interval))
-    finding = f"{'the left side' if is_bare else 'left minus right'} is {estimate:.4g}"
+    subject, (estimate, lower, upper) = _as_reported(comparison, test.difference.value, *decision.interval)
+    finding = f"{subject} is {estimate:.4g}"
     if not (test.is_exact or math.isnan(lower)):
         finding += f" [{lower:.4g}, {upper:.4g}]"
     reason = _reason(decision, test, len(tests), f"{finding} at {cell}", cell)

@@ -18,13 +18,12 @@ from simstudy.api.checks import check_targets
 from simstudy.api.reading import Reading
 from simstudy.api.results import Folder, Results
 from simstudy.api.shards import shard_range
-from simstudy.engine.aside import failed_run, set_aside_damage, set_aside_failed_run
 from simstudy.engine.backends import Resources, open_pool
 from simstudy.engine.manifest import Plan, check_compatible, make_manifest, make_plan
 from simstudy.engine.runner import Runner
 from simstudy.engine.store import Store, open_store, read_manifests
 from simstudy.engine.study import Study
-from simstudy.engine.writer import Writer, write_manifest
+from simstudy.engine.writer import Writer, set_aside_damage, write_manifest
 from simstudy.errors import InputError, RunError, number, whole
 
 log = logging.getLogger("simstudy")
@@ -42,7 +41,6 @@ class Invocation:
     manifest: dict[str, Any]
     resources: Resources
     folder: Path | None
-    superseded: Sequence[Path] = ()  # the files of a run of other code, in which everything failed
 
 
 def run(
@@ -113,22 +111,10 @@ def prepare(
     folder = None if out is None else Path(out)
     if folder and folder.exists() and not folder.is_dir():
         raise InputError(f"`out` names the file {folder}; give a folder.")
-    check_compatible([manifest], folder, _REMEDY)  # its own cells may clash
-    earlier, superseded = _earlier_runs(folder, manifest) if folder else ([], [])
-    check_targets([*earlier, manifest], list(plan.jobs.values()), claims if check_claims else [])
-    return Invocation(plan, manifest, resources, folder, superseded)
-
-
-def _earlier_runs(folder: Path, manifest: dict[str, Any]) -> tuple[list[dict[str, Any]], list[Path]]:
-    """The manifests that a run joins in its folder; or the files that it supersedes, if it mends a failed run."""
-    earlier, _ = read_manifests(folder)
-    try:
-        check_compatible([*earlier, manifest], folder, _REMEDY)
-    except InputError:
-        if superseded := failed_run(folder):
-            return [], superseded
-        raise
-    return earlier, []
+    manifests = [*(read_manifests(folder)[0] if folder else []), manifest]
+    check_compatible(manifests, folder, _REMEDY)
+    check_targets(manifests, list(plan.jobs.values()), claims if check_claims else [])
+    return Invocation(plan, manifest, resources, folder)
 
 
 def _parse_until(until: Any) -> dict[str, float] | None:
@@ -181,8 +167,6 @@ def _writing(invocation: Invocation) -> Iterator[Writer]:
         return
     new_folders = [path for path in (folder / "manifests", folder, *folder.parents) if not path.exists()]
     try:
-        if invocation.superseded:
-            set_aside_failed_run(folder, invocation.superseded)
         path = write_manifest(folder, manifest)
     except OSError as error:
         raise RunError(f"Cannot write to {folder} ({error.strerror}); make room, or choose another `out`.") from None

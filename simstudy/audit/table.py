@@ -114,10 +114,10 @@ class Table:
         if not sound:
             fewest = min((unreadable for _, unreadable in readings.values()), key=np.sum)
             row = fewest.argmax()
-            raise InputError(
-                f"Row {text.index[row]} has `{text.iloc[row][:40]}` in the column `{name}`, which is not a number "
-                "like the others; correct it, or leave the cell empty."
-            )
+            found = f"Row {text.index[row]} has `{text.iloc[row][:40]}` in the column `{name}`, which is not a number"
+            if fewest.all() and len(text) > 1:
+                raise InputError(f"{found}; correct it, or compare labels, as in ({name} == {text.iloc[row][:40]!r}).")
+            raise InputError(f"{found} like the others; correct it, or leave the cell empty.")
         differs = np.nan_to_num(sound[0]) != np.nan_to_num(sound[-1])
         if not differs.any():
             return sound[0]

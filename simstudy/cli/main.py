@@ -1,6 +1,5 @@
 """The `simstudy` command. Exit status: 0 done, 2 bad input, 1 any other fault."""
 
-import gc
 import logging
 import os
 import signal
@@ -10,14 +9,6 @@ from importlib import import_module
 
 from simstudy.cli.arguments import parse_arguments
 from simstudy.errors import InputError, RunError
-
-
-def console() -> int:
-    """`main` in a process of its own, which can spare the garbage collector most of its passes over the imports."""
-    gc.set_threshold(100_000)
-    status = main()
-    gc.freeze()
-    return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -19,6 +19,7 @@ from simstudy.engine.cells import Job
 from simstudy.engine.manifest import make_plan
 from simstudy.errors import InputError
 from simstudy.report.tables import formatted
+from simstudy.version import __version__
 
 
 def replay(options: argparse.Namespace) -> int:
@@ -58,22 +59,25 @@ def _chosen(results: Results, where: str | None, replicate: int | None) -> tuple
 
 def _rebuild(results: Results, key: str) -> Job:
     """The cell's job, from its command and the code as it is now, which may be the very fix being tried."""
-    origin, cell = _latest_command(results, key)
+    manifest, cell = _latest_command(results, key)
+    origin, version = manifest["origin"], manifest["versions"]["simstudy"]
     composer = Composer(origin["config_dir"] and Path(origin["config_dir"]), origin["config_name"])
     axes = with_declared_sweep(parse_overrides(origin["overrides"], composer), composer)
     plan = make_plan(build(list(expand(axes, composer)), composer).study.cells, [0])
     for now in plan.cells:
         if (now["name"], now["factors"]["seed"]) == (cell["name"], cell["factors"]["seed"]):
-            if now["code"] != cell["code"]:
+            if version != __version__:
+                print(f"This replicate was run by simstudy {version}, so {__version__} may draw other data for it.")
+            elif now["code"] != cell["code"]:
                 print("The code has changed since this replicate was run; replaying it as it is now.")
             return plan.jobs[now["key"]]
     raise InputError("The experiment no longer has that cell; restore its file to replay it.")
 
 
 def _latest_command(results: Results, key: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The origin of the last command that ran a cell, and the cell as that run listed it."""
+    """The manifest of the last command that ran a cell, and the cell as that run listed it."""
     for manifest in reversed(results.store.manifests):
         for cell in manifest["cells"]:
             if manifest["origin"] and cell["key"] == key:
-                return manifest["origin"], cell
+                return manifest, cell
     raise InputError("That cell was run from Python, so replay it there: ss.replay(study, replicate, where).")

@@ -73,7 +73,12 @@ def print_summary(table: pd.DataFrame) -> None:
     if kept != measures:
         omitted.append("more columns")
     more = f" The CSV has {' and '.join(omitted)}." if omitted else ""
-    print_wrapped(f"Monte Carlo standard errors are in brackets.{more}")
+    has_errors = table.filter(like="_mcse").notna().to_numpy().any()
+    print_wrapped(f"Monte Carlo standard errors are in brackets.{more}" if has_errors else more.strip())
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def _shortened(label: str) -> str:
@@ -138,7 +143,7 @@ def print_forecast(invocation: Invocation) -> None:
     replicates = f"{'at most ' if invocation.manifest['until'] else ''}{cost.replicates:,} replicates"
     duration = timedelta(seconds=max(1, round(cost.seconds)))
     print_wrapped(
-        f"{len(cells):,} cells, {replicates} to compute: about {duration} (h:mm:ss) on "
-        f"{invocation.resources.workers} workers, and {max(cost.disk_bytes / 1e6, 0.1):,.1f} MB of disk. "
+        f"{_counted(len(cells), 'cell')}, {replicates} to compute: about {duration} (h:mm:ss) on "
+        f"{_counted(invocation.resources.workers, 'worker')}, and {max(cost.disk_bytes / 1e6, 0.1):,.1f} MB of disk. "
         "Nothing was written."
     )

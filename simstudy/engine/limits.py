@@ -2,13 +2,18 @@
 
 import os
 import sys
-from contextlib import AbstractContextManager
+import threading
+from contextlib import AbstractContextManager, ExitStack
 from functools import cache, lru_cache
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 from simstudy.errors import InputError
+
+_lock = threading.Lock()
+_holders: set[object] = set()
+_first_limits: dict[ThreadpoolController, Any] = {}  # each remembers what its libraries had before
 
 
 @cache
@@ -37,4 +42,18 @@ def one_thread() -> AbstractContextManager[Any]:
 
     Finding the libraries takes milliseconds, so it is done again only after an import.
     """
-    return _controller(len(sys.modules)).limit(limits=1)
+    controller, token = _controller(len(sys.modules)), object()
+    with _lock:
+        _holders.add(token)
+        _first_limits.setdefault(controller, controller.limit(limits=1))
+    hold = ExitStack()
+    hold.callback(_release, token)
+    return hold
+
+
+def _release(token: object) -> None:
+    """Runs may overlap, so the libraries get their threads back only when the last has ended."""
+    with _lock:
+        _holders.remove(token)
+        while _first_limits and not _holders:
+            _first_limits.popitem()[1].restore_original_limits()

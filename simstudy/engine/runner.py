@@ -21,6 +21,8 @@ from simstudy.engine.writer import Writer
 log = logging.getLogger("simstudy")
 
 _MOST_ANNOUNCEMENTS = 10
+_NO_TRACEBACK = "See the table of failures."
+_STORED = "They failed in an earlier run, and are never run again; if you have removed the cause, use a new `out`."
 _MOST_STRIKES = 4
 
 
@@ -34,6 +36,7 @@ class Runner:
     show_progress: bool = True
     stopped: dict[str, str] = field(default_factory=dict)  # cells given up on, with a traceback
     _proven: set[str] = field(default_factory=set)  # cells that need no trial, or have passed it
+    _tried: set[str] = field(default_factory=set)
     _tracebacks: dict[str, str] = field(default_factory=dict)
     _announced: set[str] = field(default_factory=set)
     _done: int = 0
@@ -73,7 +76,7 @@ class Runner:
 
     def _give_up(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
-            self.stopped[job.key] = self._tracebacks.get(job.key, "See the table of failures.")
+            self.stopped[job.key] = self._tracebacks.get(job.key, _NO_TRACEBACK if job.key in self._tried else _STORED)
 
     def _seconds_left(self, lanes: deque[Lane]) -> float | None:
         paces = [lane.seconds for lane in lanes if lane.seconds is not None]
@@ -126,6 +129,7 @@ class Runner:
     def _keep(self, job: Job, block: Block, output: Output) -> None:
         self.writer.add(job.key, block.start, block.stop, output)
         self._done += block.stop - block.start
+        self._tried.add(job.key)
         if job.key not in self._proven and output.successes:
             self._proven.add(job.key)
         if output.traceback:

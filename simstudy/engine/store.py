@@ -103,11 +103,6 @@ class Store:
     def has_success(self, key: str) -> bool:
         return any(stretch.successes for stretch in self._stretches.get(key, ()))
 
-    @property
-    def holds_only_failures(self) -> bool:
-        """A damaged part might hold anything."""
-        return bool(self._stretches) and not self.damaged and not any(map(self.has_success, self._stretches))
-
     def count(self, key: str) -> int:
         return sum(stretch.stop - new for stretch, new in self._distinct(key))
 

@@ -17,7 +17,7 @@ import pyarrow as pa
 from simstudy.engine.assembly import Finished, assemble, to_parquet
 from simstudy.engine.cells import Output
 from simstudy.engine.describe import digest
-from simstudy.engine.store import FORMAT, Part, Store
+from simstudy.engine.store import FORMAT, TABLES, Part, Store, table_path
 from simstudy.errors import InputError, RunError
 
 _SECONDS_BETWEEN_PARTS = 2.0
@@ -45,6 +45,17 @@ def write_manifest(folder: Path, manifest: Mapping[str, Any]) -> Path:
     path = folder / "manifests" / f"{_record_name(manifest)}.json"
     write_atomically(path, json.dumps(manifest).encode())
     return path
+
+
+def set_aside_damage(store: Store) -> None:
+    """Move damaged parts to `damaged/`, where they can be inspected but are no longer read."""
+    for record in store.damaged:
+        aside = record.parents[1] / "damaged"
+        aside.mkdir(exist_ok=True)
+        for path in (record, *(table_path(record, table) for table in TABLES)):
+            with suppress(FileNotFoundError):  # it never was there, or another run has just moved it
+                path.replace(aside / f"{path.parent.name}-{path.name}")
+    store.damaged.clear()
 
 
 @dataclass

@@ -24,8 +24,10 @@ from simstudy.numerics.jit import kernel
 from simstudy.numerics.vectors import LANES, broadcast, floor, load_cut, sqrt, store, where
 
 
-@kernel
 def formula(theta, x, shape, out):"""
+
+# Operations at which a last bit can make a great change.
+_JUMPS = {"floor", "ceil", "sign", "where", "not", "and", "or", *COMPARISONS}
 
 # Any other function is NumPy's, lane by lane.
 _SOURCE = {
@@ -86,7 +88,8 @@ def kernel_source(root: Node, parameters: Sequence[str]) -> tuple[str, list[Node
         symbols[node] = symbol
     inside += [f"store(out, {row}, t, {symbols[output]})" for row, output in enumerate(outputs)]
     body = [*before, "for t in range(0, x.shape[1], LANES):", *(f"    {line}" for line in inside)]
-    return "\n    ".join([_HEADER, *body]) + "\n", features
+    has_jumps = any(node.kind in _JUMPS for node in walk(root) if node in varying)
+    return "\n    ".join([_HEADER, *body]) + f"\n\n\nformula = kernel(formula, exact={has_jumps})\n", features
 
 
 def _template(node: Node, varying: set[Node]) -> str:

@@ -12,7 +12,7 @@ from simstudy.models.linear import LinearModel
 from simstudy.models.model import Batch, Curve, Fitter, Setting, Target, stack
 from simstudy.models.selection import check_criterion
 from simstudy.numerics.arrays import Array
-from simstudy.numerics.banded import WIDTH, Band, Smoothing, fit_spline
+from simstudy.numerics.banded import WIDTH, Band, Smoothing, SplineFit, fit_spline
 from simstudy.numerics.fits import CONVERGED, NOT_FINITE, Fits, VarianceRule
 from simstudy.numerics.quadrature import Quadrature, fine_enough, gauss, lattice
 
@@ -81,6 +81,8 @@ class Spline(LinearModel):
             shares = eigh(balance * roughness, gram + balance * roughness, eigvals_only=True)[straight:]
         except LinAlgError:
             raise InputError("A spline needs a design in which every input varies on its own.") from None
+        # Across a gap in the design, round-off can pass for a direction that the data see; their rank rules it out.
+        shares = shares[: max(np.linalg.matrix_rank(gram, hermitian=True) - straight, 0)]
         shares = np.maximum(shares[shares < 1 - 1e-10], 1e-18)
         if not straight <= self.size <= straight + len(shares):
             raise InputError(
@@ -152,9 +154,9 @@ def _fit_banded(
     for row, columns in enumerate(first.reshape(x.shape)):
         design = Band(columns, values.reshape(*x.shape, WIDTH)[row])
         result = fit_spline(design, y[row], points, smoothing, rule.compiled_power)
-        if np.isnan(result[-1]):
+        if np.isnan(result.q):
             fits = dense(Batch(y[row, None], x=x[row, None, :, None]))
-            result = fits.theta[0], fits.prediction[0], fits.unit_variance[0], fits.rss[0], fits.q[0], fits.df[0]
+            result = SplineFit(*(getattr(fits, name)[0] for name in SplineFit._fields))
         results.append(result)
     theta, prediction, unit, rss, q, df = map(np.array, zip(*results, strict=True))
     status = np.where(np.isfinite(rss), CONVERGED, NOT_FINITE)

@@ -16,6 +16,7 @@ from simstudy.numerics.vectors import LANES, broadcast, lane, load, store
 
 WIDTH = 4  # cubic B-splines that meet at any one point
 _MOST_TRIALS = 40
+_LEAST_SHARE = 1e-8  # of the guess at λ; below it, round-off would pass for freedom that the design lacks
 
 
 class Band(NamedTuple):
@@ -29,6 +30,15 @@ class Smoothing(NamedTuple):
     curvature: Band  # P
     size: float  # the trace of S to be reached
     guess: float  # at λ
+
+
+class SplineFit(NamedTuple):
+    theta: Array  # (p,)
+    prediction: Array  # (m,)
+    unit_variance: Array  # (m,)
+    rss: float
+    q: float  # tr S; NaN if no λ was found
+    df: float
 
 
 @jit_inner
@@ -93,6 +103,11 @@ def _squared_norms(upper: Array, first: Integers, values: Array, outer: Array) -
 
 
 @jit
+def _leverages(upper: Array, first: Integers, values: Array) -> Array:
+    return _squared_norms(upper, first, values, upper[:0])
+
+
+@jit
 def _with_trace(data: Array, roughness: Array, size: float, guess: float) -> tuple[Array, float]:
     """R at the λ where tr S = size, and that trace; NaN if the search fails.
 
@@ -102,7 +117,9 @@ def _with_trace(data: Array, roughness: Array, size: float, guess: float) -> tup
     last_position = last_miss = math.nan
     for trial in range(_MOST_TRIALS):
         upper = _penalised(data, roughness, math.exp(position))
-        trace = _squared_norms(upper, rows, data, data[:0]).sum()
+        if position < math.log(_LEAST_SHARE * guess):
+            break
+        trace = _leverages(upper, rows, data).sum()
         miss = math.log((trace - 2.0) / (size - 2.0))
         if abs(miss) < 1e-10:
             return upper, trace
@@ -121,13 +138,8 @@ def _evaluate(band: Band, theta: Array) -> Array:
 
 
 @jit
-def fit_spline(
-    design: Band, y: Array, points: Band, smoothing: Smoothing, leverage_power: float
-) -> tuple[Array, Array, Array, float, float, float]:
-    """Fit y (n,). A negative `leverage_power` means a constant scale.
-
-    Returns θ, the predictions, their unit variances, RSS, tr S and df. The last two are NaN if no λ was found.
-    """
+def fit_spline(design: Band, y: Array, points: Band, smoothing: Smoothing, leverage_power: float) -> SplineFit:
+    """Fit y (n,). A negative `leverage_power` means a constant scale."""
     curvature, size, guess = smoothing
     n, p, nodes = len(y), curvature.first[-1] + WIDTH, len(curvature.first)
     data = _triangle(design, p, np.ones(n), y)
@@ -138,8 +150,8 @@ def fit_spline(
         theta[j] = (upper[j, WIDTH] - known) / upper[j, 0]
     residuals, outer = y - _evaluate(design, theta), data
     if leverage_power >= 0.0:
-        leverage = _squared_norms(upper, design.first, design.values, data[:0])
+        leverage = _leverages(upper, design.first, design.values)
         outer = _triangle(design, p, noise_scale(residuals, leverage, leverage_power), residuals)
     df = n - 2.0 * trace + _squared_norms(upper, np.arange(p), data, data).sum()
     unit_variance = _squared_norms(upper, points.first, points.values, outer)
-    return theta[:p], _evaluate(points, theta), unit_variance, (residuals * residuals).sum(), trace, df
+    return SplineFit(theta[:p], _evaluate(points, theta), unit_variance, (residuals * residuals).sum(), trace, df)

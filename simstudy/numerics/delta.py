@@ -125,8 +125,9 @@ def _span(root: Array, i: int) -> int:
 @jit_inner
 def squared_norms(root: Array, first: int, last: int, gradients: Array, out: Array) -> None:
     """out (m,) = ‖root[first:last] g‖² for each column g of gradients (p, padded(m))."""
-    for t in range(0, len(out) if first == last else 0, LANES):
-        store_cut(out, t, 0.0)
+    if first == last:
+        for t in range(0, len(out), LANES):
+            store_cut(out, t, 0.0)
     for i in range(first, last, 2):
         other = min(i + 1, last - 1)
         length, is_pair = max(_span(root, i), _span(root, other)), other > i

@@ -13,7 +13,7 @@ from simstudy.numerics.jit import jit_inner, jit_merged
 from simstudy.numerics.vectors import LANES, broadcast, first_lanes, load, load_cut, store, store_cut, total, where
 
 DEPENDENT = 1e-14  # a row with less than this share of its length left is round-off
-_INVERTIBLE = 1e-300  # a smaller pivot counts as 0
+_INVERTIBLE = 1e-300  # a smaller pivot, whose reciprocal may overflow, counts as 0
 _BLAS_ROWS = 80  # from here on BLAS, which first rearranges its input, is the faster
 _STRETCH = 512  # columns whose products are taken together, while they are in the cache
 
@@ -152,6 +152,15 @@ def solve(factor: Array, solution: Array) -> None:
         for i in range(p - 1, j, -1):
             value -= factor[j, i] * solution[i]
         solution[j] = value
+
+
+@jit_merged
+def explained(factor: Array) -> float:
+    """The fall in the sum of squares that the solution brings."""
+    p, fall = len(factor) - 1, 0.0
+    for j in range(p):
+        fall += factor[p, j] * factor[j, p] * factor[j, p]
+    return fall
 
 
 @jit_merged

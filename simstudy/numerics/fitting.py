@@ -14,11 +14,11 @@ from simstudy.numerics.delta import (
     unit_variance,
     weigh_root,
 )
-from simstudy.numerics.factor import cholesky, copy, gram, orthogonalise, padded, row_dot, solve, to_lower
+from simstudy.numerics.factor import cholesky, copy, explained, gram, orthogonalise, padded, row_dot, solve, to_lower
 from simstudy.numerics.fits import CONVERGED, NOT_FINITE
 from simstudy.numerics.jit import jit, jit_inner, jit_merged
 from simstudy.numerics.problem import Kernel, Objective, Workspace, linearise, workspace
-from simstudy.numerics.solver import FACTORISED, LINEARISED, STALE, minimise
+from simstudy.numerics.solver import minimise
 from simstudy.numerics.vectors import LANES, broadcast, first_lanes, load, load_cut, store_cut, total, where
 
 _WELL_CONDITIONED = 1e4  # a squared condition number below it leaves the normal equations twelve digits
@@ -52,6 +52,14 @@ class Output(NamedTuple):
     column_scale: Array
 
 
+class _Buffers(NamedTuple):
+    work: Workspace
+    candidate: Array  # (p,) a start on its way to a minimum
+    at_points: Array  # the kernel's output there
+    spare: Array  # (m,)
+    hat_basis: Array  # (p, n), or no rows if the hat matrix is not needed
+
+
 @jit
 def fit_all(
     kernel: Kernel, objective: Objective, request: Request, x: Array, y: Array, starts: Array, out: Output
@@ -59,8 +67,10 @@ def fit_all(
     n, p, m = y.shape[1], starts.shape[2], request.points.shape[1]
     work = workspace(objective, n)
     needs_hat = request.residuals or request.leverage_power >= 0.0 or objective.penalty > 0.0
-    buffers = np.zeros((len(work.system), padded(m))), np.zeros(m), np.zeros((p if needs_hat else 0, n)), np.zeros(p)
-    _fit_each(kernel, objective, request, x, y, starts, out, work, buffers)
+    at_points, hat_basis = np.zeros((len(work.system), padded(m))), np.zeros((p if needs_hat else 0, n))
+    _fit_each(
+        kernel, objective, request, x, y, starts, out, _Buffers(work, np.zeros(p), at_points, np.zeros(m), hat_basis)
+    )
 
 
 @jit_inner
@@ -72,35 +82,31 @@ def _fit_each(
     y: Array,
     starts: Array,
     out: Output,
-    work: Workspace,
-    buffers: tuple[Array, Array, Array, Array],
+    buffers: _Buffers,
 ) -> None:
     (count, n), p, m = y.shape, starts.shape[2], request.points.shape[1]
-    at_points, spare, hat_basis, candidate = buffers
-    needs_hat = len(hat_basis) > 0
+    work, candidate, at_points, spare, hat_basis = buffers
+    needs_hat, rows = len(hat_basis) > 0, n + (p if objective.penalty > 0.0 else 0)
     for b in range(count):
         inputs, response, theta, slot = x[_own(x, b)], y[b], out.theta[b], _own(out.root, b)
         root, scale = out.root[slot], out.column_scale[slot]
-        best, status, iterations, left = math.inf, NOT_FINITE, 0, STALE
+        best, status, iterations, linearised = math.inf, NOT_FINITE, 0, False
         for k in range(starts.shape[1]):
             copy(starts[_own(starts, b), k], candidate)
             value, outcome, steps = 0.0, CONVERGED, 0
             if not request.linear:
-                value, outcome, steps, left = minimise(
+                value, outcome, steps, linearised = minimise(
                     kernel, objective, inputs, response, candidate, work, request.at_start
                 )
             if value < best or k == 0:
                 best, status, iterations = value, outcome, steps
                 copy(candidate, theta)
 
-        left, rss, rank = left if starts.shape[1] == 1 else STALE, best, p
-        if left != FACTORISED or needs_hat or not _invert_if_accurate(request.least_scale, work, root, scale):
-            if left != LINEARISED:
-                linearise(kernel, objective, inputs, response, theta, work.system)
-            rss, rank = row_dot(work.system, p, p, n), -1
-            if status != NOT_FINITE:
-                rows = n + (p if objective.penalty > 0.0 else 0)
-                rank = _factorise_at_solution(request, rows, work, theta, root, scale)
+        if not linearised or starts.shape[1] > 1:
+            linearise(kernel, objective, inputs, response, theta, work.system)
+        rss, rank = row_dot(work.system, p, p, n), -1
+        if status != NOT_FINITE:
+            rank = _factorise_at_solution(request, rows, rss, work, theta, root, scale)
         q, df = float(rank), float(n - rank)
         if rank >= 0 and (needs_hat or request.linear):
             linearise(kernel, objective, inputs, response, theta, work.system)
@@ -140,14 +146,17 @@ def _copies_finite(rows: Array, i: int, out: Array) -> bool:
 
 
 @jit_merged
-def _factorise_at_solution(request: Request, n: int, work: Workspace, theta: Array, root: Array, scale: Array) -> int:
-    """Fill the root and return the rank, or -1 if the Jacobian is not finite. A linear theta is solved here."""
+def _factorise_at_solution(
+    request: Request, n: int, squares: float, work: Workspace, theta: Array, root: Array, scale: Array
+) -> int:
+    """Fill the root and return the rank, or -1 if the Jacobian is not finite.
+
+    A linear theta is solved here, from 0, where the residuals' sum of squares is `squares`.
+    """
     p, lower, rank = len(theta), work.lower, len(theta)
-    gram(work.system, p, work.normal)
-    for j in range(p):
-        work.spare[j] = 0.0
-    is_factorised = cholesky(work.normal, work.spare, 1 / _WELL_CONDITIONED, work.factor)
-    if not (is_factorised and _invert_if_accurate(request.least_scale, work, root, scale)):
+    is_accurate = _invert_by_cholesky(request.least_scale, work, root, scale)
+    # What an all but exact linear fit leaves is round-off, and the QR leaves less of it.
+    if not is_accurate or (request.linear and explained(work.factor) > (1 - 1e-10) * squares):
         orthogonalise(work.system, p, p + 1 if request.linear else p, work.factor)
         for j in range(p):
             if not work.normal[j, j] < math.inf:
@@ -169,9 +178,14 @@ def _factorise_at_solution(request: Request, n: int, work: Workspace, theta: Arr
 
 
 @jit_merged
-def _invert_if_accurate(least_scale: Array, work: Workspace, root: Array, scale: Array) -> bool:
-    """The root from a factor of the normal equations, which spares a QR. False unless they keep their digits."""
+def _invert_by_cholesky(least_scale: Array, work: Workspace, root: Array, scale: Array) -> bool:
+    """Fill the root from the normal equations, at half the cost of a QR. False unless they keep their digits."""
     p = len(scale)
+    gram(work.system, p, work.normal)
+    for j in range(p):
+        work.spare[j] = 0.0
+    if not cholesky(work.normal, work.spare, 1 / _WELL_CONDITIONED, work.factor):
+        return False
     to_lower(work.factor, p, p, work.lower)
     return invert_triangle(work.lower, least_scale, root, scale) < _WELL_CONDITIONED * p
 

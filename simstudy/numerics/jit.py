@@ -88,15 +88,17 @@ def jit_ordered(function: F) -> F:
     return numba.njit(**_INNER | {"fastmath": False}, forceinline=True)(function)
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, exact: bool = False) -> F:
     """Compile a model's `kernel(theta, x, shape, out)`.
 
     Given theta (p,), inputs x (d, n) and the model's own integers `shape`, it fills out[:p, :n] with the
     Jacobian and out[p, :n] with the values. The rows of `out` are padded to whole vectors, and what the kernel
     leaves in the padding does not matter. Further rows are its scratch space.
     All kernels have one type, so the solver is compiled once for all of them.
+    Unless it must be `exact`, it may fuse a product with a sum, and divide by way of a reciprocal.
     """
-    options = {"cache": True, "error_model": "numpy", "fastmath": {"contract", "arcp"}, "_nrt": False}
+    fastmath = False if exact else {"contract", "arcp"}
+    options = {"cache": True, "error_model": "numpy", "fastmath": fastmath, "_nrt": False}
     compiled: Any = _cached(numba.cfunc(KERNEL_SIGNATURE, pipeline_class=LONG_LOOPS, **options), function)
     compiled._numba_type_ = numba.typeof(compiled)  # or numba works it out at every call, for as long as 50 small fits
     return compiled

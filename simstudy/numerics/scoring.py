@@ -15,7 +15,7 @@ SCORES = ("ise", "spread", "var_estimated", "covered", "non_estimable")
 # a the replicate's integral of d times the centre's own error.
 SUMS = ("d", "d2", "d3", "d4", "v", "v2", "vd", "vd2", "ad", "covered", "non_estimable")
 
-_COVERED, _NON_ESTIMABLE = SUMS.index("covered"), SUMS.index("non_estimable")
+_D, _D2, _D3, _D4, _V, _V2, _VD, _VD2, _AD, _COVERED, _NON_ESTIMABLE = range(len(SUMS))
 
 _Fits = tuple[Array, Array, Array, Array]  # predictions, unit variances, multipliers and quantiles
 
@@ -38,11 +38,8 @@ def score(
     """
     count, m = prediction.shape
     scores, depth = np.full((len(SCORES), count), np.nan), 2 * int(math.log2(count)) + 3
-    ranges, stack, whole = (
-        np.zeros((depth, 2), np.int64),
-        np.zeros((depth, len(SUMS), padded(m))),
-        np.zeros((3, padded(m))),
-    )
+    ranges, stack = np.zeros((depth, 2), np.int64), np.zeros((depth, len(SUMS), padded(m)))
+    whole = np.zeros((3, padded(m)))
     copy_rows(reference, whole)
     fits, spare = (prediction, unit, multiplier, quantile), (np.zeros((8, padded(m))), np.zeros(4))
     top = _climb(fits, ok, whole, first, scores, ranges, stack, spare)
@@ -64,7 +61,7 @@ def _climb(
     spare: tuple[Array, Array],
 ) -> int:
     """Push each node on the stack, and add it to its left sibling if that is on top. Returns the stack's height."""
-    (four, along), top, b = spare, 0, 0
+    (group, along), top, b = spare, 0, 0
     while b < len(ok):
         # Four replicates are added up in registers where they form a node; storing each would cost twice as much.
         start, node = first + b, stack[top]
@@ -72,11 +69,11 @@ def _climb(
         _clear(node, _COVERED, _NON_ESTIMABLE)
         for k in range(4):
             if k < length and ok[b + k]:
-                along[k] = _integrate(fits, b + k, reference, scores, four, k, node)
+                along[k] = _integrate(fits, b + k, reference, scores, group, k, node)
             else:
                 along[k] = 0.0
-                _clear(four, k, 4 + k)
-        _add_moments(four, along, node)
+                _clear(group, k, 4 + k)
+        _add_moments(group, along, node)
         b += length
         while top and start & length and ranges[top - 1, 0] == start - length:
             top, start, length = top - 1, start - length, 2 * length
@@ -96,8 +93,8 @@ def _clear(rows: Array, one: int, other: int) -> None:
 
 
 @jit_merged
-def _integrate(fits: _Fits, b: int, reference: Array, scores: Array, four: Array, k: int, node: Array) -> float:
-    """Fill a replicate's scores, put its d and v in rows k and 4 + k of `four`, count it in the node, and return a."""
+def _integrate(fits: _Fits, b: int, reference: Array, scores: Array, group: Array, k: int, node: Array) -> float:
+    """Fill a replicate's scores, put its d and v in rows k and 4 + k of `group`, count it in the node, and return a."""
     prediction, units, multipliers, quantiles = fits
     multiplier, limit, row = multipliers[b], multipliers[b] * quantiles[b] ** 2, min(b, len(units) - 1)
     defined = math.isfinite(multiplier * quantiles[b])
@@ -110,14 +107,14 @@ def _integrate(fits: _Fits, b: int, reference: Array, scores: Array, four: Array
         is_covered = where((unit < math.inf) & (squared_error <= limit * unit), 1.0, 0.0)
         ise, covered, variance = ise + weight * squared_error, covered + weight * is_covered, variance + weight * unit
         spread, along = spread + weight * d * d, along + weight * d * (centre - truth)
-        store(four, k, t, d)
-        store(four, 4 + k, t, multiplier * unit)
+        store(group, k, t, d)
+        store(group, 4 + k, t, multiplier * unit)
         store(node, _COVERED, t, load(node, _COVERED, t) + is_covered)
     if not total(variance) < math.inf:
         for t in range(0, prediction.shape[1], LANES):
             is_endless = load_cut(units, row, t) == math.inf
             non_estimable += where(is_endless, load(reference, 2, t), 0.0)
-            store(four, 4 + k, t, where(is_endless, endless, load(four, 4 + k, t)))
+            store(group, 4 + k, t, where(is_endless, endless, load(group, 4 + k, t)))
             store(node, _NON_ESTIMABLE, t, load(node, _NON_ESTIMABLE, t) + where(is_endless, 1.0, 0.0))
     scores[0, b], scores[1, b], scores[4, b] = total(ise), total(spread), total(non_estimable)
     scores[2, b] = endless if scores[4, b] else multiplier * total(variance)
@@ -126,24 +123,24 @@ def _integrate(fits: _Fits, b: int, reference: Array, scores: Array, four: Array
 
 
 @jit_ordered
-def _add_moments(four: Array, along: Array, node: Array) -> None:
-    """The node's first nine SUMS."""
+def _add_moments(group: Array, along: Array, node: Array) -> None:
+    """The node's sums of products, from four replicates' d and v (8, m) and a (4,)."""
     a = along[0], along[1], along[2], along[3]
     for t in range(0, node.shape[1], LANES):
-        d = load(four, 0, t), load(four, 1, t), load(four, 2, t), load(four, 3, t)
+        d = load(group, 0, t), load(group, 1, t), load(group, 2, t), load(group, 3, t)
         d2 = _times(d, d)
-        store(node, 0, t, _sum(d))
-        store(node, 1, t, _sum(d2))
-        store(node, 2, t, _sum(_times(d2, d)))
-        store(node, 3, t, _sum(_times(d2, d2)))
+        store(node, _D, t, _sum(d))
+        store(node, _D2, t, _sum(d2))
+        store(node, _D3, t, _sum(_times(d2, d)))
+        store(node, _D4, t, _sum(_times(d2, d2)))
     for t in range(0, node.shape[1], LANES):
-        d = load(four, 0, t), load(four, 1, t), load(four, 2, t), load(four, 3, t)
-        v = load(four, 4, t), load(four, 5, t), load(four, 6, t), load(four, 7, t)
-        store(node, 8, t, _sum(_times(a, d)))
-        store(node, 4, t, _sum(v))
-        store(node, 5, t, _sum(_times(v, v)))
-        store(node, 6, t, _sum(_times(v, d)))
-        store(node, 7, t, _sum(_times(_times(v, d), d)))
+        d = load(group, 0, t), load(group, 1, t), load(group, 2, t), load(group, 3, t)
+        v = load(group, 4, t), load(group, 5, t), load(group, 6, t), load(group, 7, t)
+        store(node, _AD, t, _sum(_times(a, d)))
+        store(node, _V, t, _sum(v))
+        store(node, _V2, t, _sum(_times(v, v)))
+        store(node, _VD, t, _sum(_times(v, d)))
+        store(node, _VD2, t, _sum(_times(_times(v, d), d)))
 
 
 @jit_ordered

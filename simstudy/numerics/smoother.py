@@ -48,7 +48,7 @@ class Smoother:
             kept = self._detail(residuals, scales) if detail else None
         df = np.full(count, n - self.shrinkage @ (2 - self.shrinkage))
         return Fits(
-            theta=coordinates @ self.root[:rank, : None if parameters else 0],
+            theta=coordinates @ self.root[:rank] if parameters else np.empty((count, 0)),
             prediction=coordinates @ self.at_points,
             unit_variance=unit,
             multiplier=self.rule.multiplier(rss, df, n),

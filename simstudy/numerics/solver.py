@@ -11,6 +11,7 @@ from simstudy.numerics.factor import (
     cholesky,
     copy,
     copy_rows,
+    explained,
     gram,
     inverse_form,
     orthogonalise,
@@ -24,10 +25,6 @@ from simstudy.numerics.problem import Kernel, Objective, Workspace, linearise, t
 from simstudy.numerics.vectors import LANES, broadcast, load_cut, store, total
 
 _EPS = 2.0**-52
-
-# What a fit leaves in the workspace: nothing of use; the system at the solution; or the undamped factor
-# from before a last step that was too short to matter.
-STALE, LINEARISED, FACTORISED = range(3)
 
 
 @jit_merged
@@ -121,14 +118,13 @@ def _trust_step(work: Workspace, radius: float, damping: float, by_qr: bool) -> 
 @jit_merged
 def _propose(objective: Objective, theta: Array, work: Workspace, damped_part: float) -> tuple[float, bool]:
     """Put θ + δ, cut to the bounds, in work.trial. Returns the fall predicted, and whether it was cut."""
-    p, cut, fall = len(theta), False, damped_part
+    p, cut = len(theta), False
     for j in range(p):
         free = theta[j] + work.step[j]
         work.trial[j] = min(max(free, objective.lower[j]), objective.upper[j])
         cut |= work.trial[j] != free
-        fall += work.factor[p, j] * work.factor[j, p] * work.factor[j, p]
     if not cut:
-        return fall, False
+        return explained(work.factor) + damped_part, False
     fall = 0.0
     for i in range(p):
         move = work.trial[i] - theta[i]
@@ -174,11 +170,11 @@ def _weighted_square(root_weights: Array, y: Array) -> float:
 @jit_inner
 def minimise(
     kernel: Kernel, objective: Objective, x: Array, y: Array, theta: Array, work: Workspace, known: Array
-) -> tuple[float, int, int, int]:
+) -> tuple[float, int, int, bool]:
     """Move theta (p,) to a minimum for inputs x (d, n) and y (n,).
 
     `known` is the kernel's output at the start (p + 1, n), if many fits share it, and otherwise has no rows.
-    Returns the objective, the status, the iterations, and what is left in the workspace.
+    Returns the objective, the status, the iterations, and whether work.system is left as `linearise` gives it there.
     """
     p, system, signal = len(theta), work.system, _weighted_square(objective.root_weights, y)
     for j in range(p):
@@ -190,11 +186,11 @@ def minimise(
         kernel(theta, x, objective.shape, system)
     value = to_residuals(objective.root_weights, objective.penalty, y, theta, system)
     if not (value < math.inf and _normal_equations(objective, theta, work)):
-        return math.inf, NOT_FINITE, 0, STALE
+        return math.inf, NOT_FINITE, 0, False
     if objective.max_iter == 0:
-        return value, CONVERGED, 0, STALE
+        return value, CONVERGED, 0, False
     radius = max(_scaled_norm(work.scale, theta), 1e-2 * math.sqrt(value) if objective.scaled_damping else 1.0)
-    damping, last_fall, ratio, iterations = 0.0, math.inf, 0.0, 0
+    damping, last_fall, iterations = 0.0, math.inf, 0
     by_qr, shrunk, system_is_current = False, False, True
     while iterations < objective.max_iter:
         damping, length = _trust_step(work, radius, damping, by_qr)
@@ -207,7 +203,7 @@ def minimise(
             by_qr = True
             continue
         if length == 0.0:
-            return value, CONVERGED, iterations, STALE
+            return value, CONVERGED, iterations, False
         fall, cut = _propose(objective, theta, work, damping * length**2)
         newton = damping == 0.0 and not cut
         round_off = 4 * _EPS * math.sqrt(value) * (math.sqrt(signal) + math.sqrt(value)) + _EPS**2 * signal
@@ -215,14 +211,9 @@ def minimise(
         iterations += 1
         if fall <= round_off and not (newton or cut):
             if shrunk:
-                return value, CONVERGED if _is_flat(objective, work, negligible) else STALLED, iterations, STALE
+                return value, CONVERGED if _is_flat(objective, work, negligible) else STALLED, iterations, False
             radius, damping = 16.0 * radius, damping / 16.0
             continue
-        # Once the linear model has foretold a longer step, a negligible one need not be tried.
-        is_trusted = newton and abs(ratio - 1.0) < 0.5 and fall < last_fall < math.inf
-        if is_trusted and fall <= min(objective.tol, 1e-8) * value:
-            copy(work.trial, theta)
-            return value - fall, CONVERGED, iterations, FACTORISED
 
         new_value = linearise(kernel, objective, x, y, work.trial, system)
         gain = value - new_value
@@ -245,9 +236,9 @@ def minimise(
             value, last_fall = new_value, fall if newton else math.inf
             copy(work.trial, theta)
         if done:
-            return value, CONVERGED, iterations, LINEARISED if system_is_current else STALE
+            return value, CONVERGED, iterations, system_is_current
         if not polishing:
             factor = _radius_factor(ratio, shrunk)
             radius = factor * min(radius, length) if factor < 1.0 else max(radius if newton else 0.0, factor * length)
             damping, shrunk = damping / factor, factor < 1.0 or (shrunk and ratio < 0.75)
-    return value, CAPPED, iterations, STALE
+    return value, CAPPED, iterations, False

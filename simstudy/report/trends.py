@@ -131,9 +131,16 @@ def against(
         marks.BARS if f"{measure}_mcse" in summary else "",
         "" if reference is None else f"The dashed line is at {reference:g}.",
         layout.shown_note(len(drawn), len(defined), "rows"),
-        f"{in_words(measure)} is not defined in {undefined:,} of {len(summary):,} rows." if undefined else "",
+        _undefined_note(measure, summary, defined) if undefined else "",
     ]
     return _finish(figure, arranged, in_words(measure), in_words(measure), legend, notes)
+
+
+def _undefined_note(measure: str, summary: pd.DataFrame, defined: pd.DataFrame) -> str:
+    note = f"{in_words(measure)} is not defined in {len(summary) - len(defined):,} of {len(summary):,} rows."
+    if "method" in summary and defined["method"].nunique() == 1 < summary["method"].nunique():
+        return f"{note} Those shown have method={defined['method'].iloc[0]}."
+    return note
 
 
 def _draw_series(frame: _Frame, measure: str, key: Key, with_theory: bool) -> dict[str, Line2D]:
@@ -180,6 +187,7 @@ def together(
     notes = [
         marks.BARS,
         "Bias² within its error of 0 is drawn as 0." if "bias2" in measures else "",
+        "Some panels have a log scale." if len({axes.get_yscale() for axes in all_axes}) > 1 else "",
         layout.shown_note(sum(len(panel.rows) for panel in arranged), len(summary)),
     ]
     return _finish(figure, arranged, title or ", ".join(map(in_words, measures)), "", legend, notes)

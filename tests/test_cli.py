@@ -210,9 +210,10 @@ def test_bad_input_is_one_sentence_and_writes_nothing(cli, arguments, cause):
     assert list(Path().iterdir()) == [Path("own")]
 
 
-@pytest.mark.parametrize(("claim", "status"), [("imse > 0", 0), ("imse < 0", 4), ("imse == imse_theory", 3)])
+@pytest.mark.parametrize(("claim", "status"), [("imse > 0", 0), ("imse < 0", 4), ("coverage == 0.95", 3)])
 def test_verify_gates_and_a_run_does_not(cli, claim, status):
-    assert cli(f"claims.mine={claim}", "n=50", "reps=100", "report=false", "out=a").returncode == 0
+    # Without noise no verdict is left to chance: IMSE is L, and coverage is not defined.
+    assert cli(f"claims.mine={claim}", "sigma=0", "model_size=5", "report=false", "out=a").returncode == 0
     assert cli("verify", "a").returncode == status
     assert pd.read_csv("a/verdicts.csv")["that"].tolist() == [claim]
 

@@ -121,7 +121,7 @@ def _run(recipe: Refits, title: str, reps: int, seed: int, resources: Resources,
 def _needs(fit: Fit, model: Any, points: int, is_python: bool) -> Needs:
     """The batch depends on n alone, so that audits by different methods see the same data."""
     n, inputs = fit.data.x.shape
-    batch = batch_size(n)
+    batch = min(batch_size(n), 1024)  # an audit is short, and more would leave cores idle
     seconds = seconds_per_fit(model, n, inputs, False, points)
     pace = None if is_python or seconds is None else seconds * fit.method.fits_per_replicate
     return Needs("audit", "audit", batch, divisible=pace is None or pace * batch > 0.05, seconds=pace)

@@ -12,7 +12,7 @@ from warnings import WarningMessage
 import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence
 
-_BATCH_VALUES, _LARGEST_BATCH = 2**18, 1024
+_BATCH_VALUES, _LARGEST_BATCH = 2**18, 2048
 
 # The objects behind np.random.normal and random.gauss, by id. scipy's distributions hold the first.
 # A copy of either would go unseeded, so they are never copied or pickled.

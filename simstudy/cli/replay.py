@@ -31,6 +31,8 @@ def replay(options: argparse.Namespace) -> int:
         shown = pd.DataFrame(data) if results.kind == "regression" else data
         print(f"Data of replicate {replicate}:\n{shown}\n")
         rows = replay_job(job, replicate).rows
+    except BrokenPipeError:  # no fault of the replicate
+        raise
     except Exception:
         traceback.print_exc()
         if options.pdb:

@@ -54,8 +54,8 @@ def cases():
     yield once("200 tiny cells", partial(sweep, 200), stock, 10, is_slow=True)
     job = partial(ss.run, ss.regression_study(truth="magic", model="mlp", model_size=3, n=120), progress=False)
     job(2)
-    one_core = {"one core": partial(job, 60_000, n_jobs=1)}
-    yield once("Two cores against one", partial(job, 60_000, n_jobs=2), one_core, 1.8, is_slow=True)
+    one_core = {"one core": partial(job, 70_000, n_jobs=1)}
+    yield once("Two cores against one", partial(job, 70_000, n_jobs=2), one_core, 1.8, is_slow=True)
     for reps in (200, 40_000):
         yield from reading(folder(reps), f"54 cells × {reps:,}")
 

@@ -15,6 +15,11 @@ class RunError(RuntimeError):
     """A run could not go on. What it had finished is saved."""
 
 
+def counted(count: int, noun: str) -> str:
+    """As in "1 cell" or "2,000 cells"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def unknown(what: str, name: object, known: Iterable[object]) -> InputError:
     """The error for a name that is not among `known`, with the nearest one."""
     names = [str(option) for option in known]

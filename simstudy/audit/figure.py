@@ -38,7 +38,7 @@ def draw(audit: "Audit") -> Figure:
     along = audit.pointwise().iloc[:, len(predictors.names) :]
     along = along.assign(x=audit.targets.curve[:, 0] if has_axis else along["estimate"]).sort_values("x")
     data = fit.data.take(slice(None, None, math.ceil(fit.n / _MOST_DOTS)))
-    fitted, _ = fit.shape.evaluate(fit.theta, data.x)
+    fitted = fit.shape.values(fit.theta, data.x)
     data_x = data.x[:, 0] if has_axis else fitted
     bands = _bands(audit, along, has_axis)
 

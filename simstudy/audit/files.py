@@ -103,13 +103,10 @@ def _most_wanted(rows: Iterable[Row], wanted: set[str]) -> int:
 
 def _decoded(content: bytes, path: Path, encoding: str | None) -> str:
     """A byte-order mark decides, then UTF-8, then Windows. Statistical guessers mistake short UTF-8 files."""
-    if encoding is None and content.isascii():  # importing the decoder takes a tenth of a second
-        text = content.decode("ascii")
-    else:
-        from bs4.dammit import UnicodeDammit
+    from bs4.dammit import UnicodeDammit
 
-        named = [encoding] if encoding else []
-        text = UnicodeDammit(content or b" ", named, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    named = [encoding] if encoding else []
+    text = UnicodeDammit(content or b" ", named, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     if "\0" in text:
         raise InputError(f"{path} is not text in a usual encoding; save it as UTF-8, or set `encoding`.")
     return text.strip("\ufeff\x1a")  # a byte-order mark, and the end-of-file mark of DOS

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from simstudy.analysis.decision import CONTRADICTED, INCONCLUSIVE, SUPPORTED, Test, decide
-from simstudy.analysis.estimates import UNDEFINED, Estimate, mean
+from simstudy.analysis.estimates import Estimate, mean, ratio, with_failures
+from simstudy.analysis.measures import Options, Sample
 from simstudy.numerics.arrays import Array
 
 
@@ -38,20 +39,10 @@ class Standard:
 
 
 def coverage_of(t: Array, quantile: Array | float) -> Estimate:
-    """How often |error|/se = t (reps,) is within the quantile, among the refits that gave an interval.
-
-    For a proportion p of n, the sums over influence values have closed forms, so counting is enough.
-    """
-    held = int(np.count_nonzero(t <= quantile))
-    n = held + int(np.count_nonzero(t > quantile))  # NaN is neither
-    if n == 0:
-        return UNDEFINED
-    p = held / n
-    if n == 1:
-        return Estimate(p, loose=math.nan)
-    mcse = math.sqrt(p * (1 - p) / n)
-    skew = (1 - 2 * p) / n if mcse else 0.0
-    return Estimate(p, loose=mcse, resolution=1 / n, slack=(len(t) - n) / n, skew=skew)
+    """How often |error|/se = t (reps,) is within the quantile, among the refits that gave an interval."""
+    usable = ~np.isnan(t + quantile)
+    covered = mean((t <= quantile)[usable].astype(float), proportion=True, ddof=0)
+    return with_failures(covered, len(t) - int(np.count_nonzero(usable))).condensed()
 
 
 def calibrated_quantile(t: Array, level: float) -> float:
@@ -91,13 +82,5 @@ def target_measures(errors: Array, ses: Array, quantiles: Array, standard: Stand
 
 
 def _variance_ratio(errors: Array, ses: Array) -> Estimate:
-    """R = Σ se² / Σ d², where d² = (error - mean error)² n/(n - 1). A refit's influence follows se² - R d²."""
-    n = len(errors)
-    if n < 2:
-        return UNDEFINED
-    claimed, real = ses**2, (errors - errors.sum() / n) ** 2 * (n / (n - 1))
-    total = float(real.sum())
-    if not 0 < total < math.inf:
-        return UNDEFINED
-    value = float(claimed.sum()) / total
-    return Estimate(value, (claimed - value * real) * (math.sqrt(n / (n - 1)) / total))
+    """The mean of se² over the variance of the errors."""
+    return ratio(mean(ses**2), Sample({"estimate": errors}, len(errors), Options()).variance)

@@ -21,7 +21,7 @@ class FittedCurve:
         self.shape, self.theta, self.inputs = shape, theta, len(shape.domain)
 
     def __call__(self, x: Array) -> Array:
-        return self.shape.evaluate(self.theta, x.reshape(len(x), -1))[0]
+        return self.shape.values(self.theta, x.reshape(len(x), -1))
 
 
 def study_of_fit(

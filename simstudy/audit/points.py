@@ -7,7 +7,7 @@ import numpy as np
 from simstudy.audit.fitted import Fit
 from simstudy.audit.observations import Observations
 from simstudy.errors import InputError
-from simstudy.numerics.arrays import Array
+from simstudy.numerics.arrays import Array, evenly_spaced
 
 _DEFAULT_POINTS = 5
 _CURVE_POINTS = 30
@@ -44,8 +44,7 @@ def curve_points(fit: Fit, data: Observations, at: Array) -> Array:
 def _spread(data: Observations, count: int) -> Array:
     """At most `count` distinct rows of x, evenly by rank."""
     distinct = data.x[data.starts_group]
-    ranks = np.linspace(0, len(distinct) - 1, min(count, len(distinct)))
-    return distinct[ranks.round().astype(int)]
+    return distinct[evenly_spaced(len(distinct), count)]
 
 
 def _is_finite(fit: Fit, x: Array) -> np.ndarray:

@@ -66,7 +66,7 @@ class Points:
     x: Array  # (m, d)
 
     def values(self, thetas: Array) -> Array:
-        return np.array([self.shape.evaluate(theta, self.x)[0] for theta in thetas])
+        return np.array([self.shape.values(theta, self.x) for theta in thetas])
 
     def gradients(self, thetas: Array) -> Array:
         return np.array([self.shape.evaluate(theta, self.x)[1] for theta in thetas])

@@ -47,6 +47,10 @@ class Shape:
         """The lower and upper bounds (p,) of a model that takes a start."""
         return self.model.limits() if isinstance(self.model, Function) else self.model.limits(len(self.domain))
 
+    def values(self, theta: Array, x: Array) -> Array:
+        """The curve (m,) at x (m, d). A Python function is spared the differences that its gradients take."""
+        return self.model.values(theta, x) if isinstance(self.model, Function) else self.evaluate(theta, x)[0]
+
     def evaluate(self, theta: Array, x: Array) -> tuple[Array, Array]:
         """Values (m,) and gradients (p, m) at x (m, d)."""
         if isinstance(self.model, Function):

@@ -144,6 +144,6 @@ def _improves(found: Fits, own: Fits, data: Observations) -> bool:
 
 
 def _first_bad_row(solution: Solution, data: Observations) -> str:
-    values, _ = solution.shape.evaluate(solution.fits.theta[0], data.x)
+    values = solution.shape.values(solution.fits.theta[0], data.x)
     bad = ~np.isfinite(values)
     return f" in row {data.rows[bad.argmax()]}" if bad.any() and not bad.all() else ""

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.analysis.decision import CONTRADICTED, INCONCLUSIVE, SUPPORTED
+from simstudy.errors import counted
 from simstudy.numerics.fits import STATUS_MESSAGES
 from simstudy.report.tables import formatted, plain
 
@@ -72,10 +73,9 @@ def fit_facts(fit: "Fit") -> str:
         scale = f"the weights are relative, with a residual sd of {plain(fit.sigma, 6) or 'unknown size'} at weight 1"
     else:
         scale = f"residual sd {plain(fit.sigma, 6) or 'unknown'}"
-    rows = "1 row" if fit.n == 1 else f"{fit.n:,} rows"
     freedom = "1 degree" if fit.df == 1 else f"{plain(fit.df)} degrees"
     return (
-        f"{rows}, rank {plain(fit.rank)}, {freedom} of freedom; RSS {fit.rss:.6g}; {scale}. "
+        f"{counted(fit.n, 'row')}, rank {plain(fit.rank)}, {freedom} of freedom; RSS {fit.rss:.6g}; {scale}. "
         f"{percent(fit.level)} intervals by {_METHODS.get(method, method)}."
     )
 

@@ -9,6 +9,7 @@ import pandas as pd
 from simstudy.analysis.catalogue import catalogue
 from simstudy.api.results import Results
 from simstudy.api.running import Invocation
+from simstudy.errors import counted
 from simstudy.report.tables import formatted, text_rows
 
 _MOST_ROWS, _MOST_REASONS = 80, 10
@@ -77,10 +78,6 @@ def print_summary(table: pd.DataFrame) -> None:
     print_wrapped(f"Monte Carlo standard errors are in brackets.{more}" if has_errors else more.strip())
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
 def _shortened(label: str) -> str:
     return label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 3] + "..."
 
@@ -143,7 +140,7 @@ def print_forecast(invocation: Invocation) -> None:
     replicates = f"{'at most ' if invocation.manifest['until'] else ''}{cost.replicates:,} replicates"
     duration = timedelta(seconds=max(1, round(cost.seconds)))
     print_wrapped(
-        f"{_counted(len(cells), 'cell')}, {replicates} to compute: about {duration} (h:mm:ss) on "
-        f"{_counted(invocation.resources.workers, 'worker')}, and {max(cost.disk_bytes / 1e6, 0.1):,.1f} MB of disk. "
+        f"{counted(len(cells), 'cell')}, {replicates} to compute: about {duration} (h:mm:ss) on "
+        f"{counted(invocation.resources.workers, 'worker')}, and {max(cost.disk_bytes / 1e6, 0.1):,.1f} MB of disk. "
         "Nothing was written."
     )

@@ -36,8 +36,7 @@ class Runner:
     show_progress: bool = True
     stopped: dict[str, str] = field(default_factory=dict)  # cells given up on, with a traceback
     _proven: set[str] = field(default_factory=set)  # cells that need no trial, or have passed it
-    _tried: set[str] = field(default_factory=set)
-    _tracebacks: dict[str, str] = field(default_factory=dict)
+    _tracebacks: dict[str, str | None] = field(default_factory=dict)  # the first of each cell that has run
     _announced: set[str] = field(default_factory=set)
     _done: int = 0
 
@@ -76,7 +75,7 @@ class Runner:
 
     def _give_up(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
-            self.stopped[job.key] = self._tracebacks.get(job.key, _NO_TRACEBACK if job.key in self._tried else _STORED)
+            self.stopped[job.key] = self._tracebacks.get(job.key, _STORED) or _NO_TRACEBACK
 
     def _seconds_left(self, lanes: deque[Lane]) -> float | None:
         paces = [lane.seconds for lane in lanes if lane.seconds is not None]
@@ -129,11 +128,9 @@ class Runner:
     def _keep(self, job: Job, block: Block, output: Output) -> None:
         self.writer.add(job.key, block.start, block.stop, output)
         self._done += block.stop - block.start
-        self._tried.add(job.key)
         if job.key not in self._proven and output.successes:
             self._proven.add(job.key)
-        if output.traceback:
-            self._tracebacks.setdefault(job.key, output.traceback)
+        self._tracebacks[job.key] = self._tracebacks.get(job.key) or output.traceback
         for kind in ("failure", "warning"):
             if kind in output.replicates:
                 self._announce(job, kind, output.replicates)

@@ -6,7 +6,7 @@ import re
 import warnings
 from functools import lru_cache, reduce
 
-from simstudy.errors import InputError, unknown
+from simstudy.errors import InputError, counted, unknown
 from simstudy.expressions.operations import ALIASES, FUNCTIONS, OPERATIONS
 from simstudy.expressions.tree import Node, apply, constant, variable
 
@@ -159,6 +159,5 @@ def _call(name: str, arguments: list[Node], extra: dict[str, int]) -> Node:
     kind = ALIASES.get(name, name)
     count = extra.get(kind) or len(OPERATIONS[kind].derivatives)
     if len(arguments) != count:
-        expected = "1 argument" if count == 1 else f"{count} arguments"
-        raise InputError(f"`{name}` takes {expected}, not {len(arguments)}.")
+        raise InputError(f"`{name}` takes {counted(count, 'argument')}, not {len(arguments)}.")
     return Node(kind, tuple(arguments)) if kind in extra else apply(kind, *arguments)

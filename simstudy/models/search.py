@@ -6,7 +6,7 @@ import numpy as np
 
 from simstudy.models.model import Target
 from simstudy.models.nonlinear import NonlinearModel
-from simstudy.numerics.arrays import Array
+from simstudy.numerics.arrays import Array, evenly_spaced
 from simstudy.numerics.fits import Fits
 
 _MOST_ROWS = 300  # the wide search sees no more of the data than this
@@ -44,7 +44,7 @@ def _most_positive(model: NonlinearModel, target: Target, found: Fits) -> Array:
 def thinned(target: Target) -> Target:
     """A few hundred rows, spread evenly. They are sorted, so that the order of the data does not matter."""
     order = np.lexsort((target.y, *target.x.T))
-    rows = order[np.linspace(0, len(order) - 1, min(len(order), _MOST_ROWS)).round().astype(int)]
+    rows = order[evenly_spaced(len(order), _MOST_ROWS)]
     return replace(target, x=target.x[rows], y=target.y[rows], weights=target.weights[rows])
 
 

@@ -12,7 +12,7 @@ from simstudy.models.linear import LinearModel
 from simstudy.models.model import Batch, Curve, Fitter, Setting, Target, stack
 from simstudy.models.selection import check_criterion
 from simstudy.numerics.arrays import Array
-from simstudy.numerics.banded import WIDTH, Band, Smoothing, SplineFit, fit_spline
+from simstudy.numerics.banded import WIDTH, Band, Smoothing, SplineFit, fit_spline, triangle
 from simstudy.numerics.fits import CONVERGED, NOT_FINITE, Fits, VarianceRule
 from simstudy.numerics.quadrature import Quadrature, fine_enough, gauss, lattice
 
@@ -132,10 +132,12 @@ class Spline(LinearModel):
             return dense
         first = np.arange(self.knots + 1).repeat(2)  # each piece has two nodes, and begins at its own B-spline
         curvature = np.take_along_axis(self._roughness_root(domain).T, first[:, None] + np.arange(WIDTH), axis=1)
+        penalty = Band(first, np.ascontiguousarray(curvature))
+        roughness = triangle(penalty, len(at_points), np.ones(len(first)), np.zeros(len(first)))
         even = lattice(max(min(setting.n, 5000), 2 * self.knots + 8), domain, ends=False)
         guess = self.smoothing(self.basis(even, domain), domain) * setting.n / len(even)
         band = partial(self._band, limits=domain[0])
-        smoothing = Smoothing(Band(first, np.ascontiguousarray(curvature)), float(self.size), guess)
+        smoothing = Smoothing(roughness, float(self.size), guess)
         return partial(_fit_banded, band, band(setting.points[:, 0]), smoothing, setting.rule, dense)
 
 

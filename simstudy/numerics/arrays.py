@@ -1,4 +1,4 @@
-"""Array types, and the one form in which compiled code receives its input."""
+"""Array types, the one form in which compiled code receives its input, and thinning."""
 
 from typing import Any
 
@@ -14,3 +14,8 @@ def frozen(values: ArrayLike, dtype: Any = np.float64) -> NDArray[Any]:
     view = np.ascontiguousarray(values, dtype=dtype).view()
     view.setflags(write=False)
     return view
+
+
+def evenly_spaced(total: int, most: int) -> Integers:
+    """At most `most` positions among `total`, from the first to the last."""
+    return np.linspace(0, total - 1, min(total, most)).round().astype(np.int64)

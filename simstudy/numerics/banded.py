@@ -27,7 +27,7 @@ class Band(NamedTuple):
 
 
 class Smoothing(NamedTuple):
-    curvature: Band  # P
+    roughness: Array  # the triangle of P
     size: float  # the trace of S to be reached
     guess: float  # at λ
 
@@ -55,7 +55,8 @@ def _rotate_in(upper: Array, first: int, values: Array, weight: float, response:
 
 
 @jit
-def _triangle(band: Band, p: int, weights: Array, y: Array) -> Array:
+def triangle(band: Band, p: int, weights: Array, y: Array) -> Array:
+    """The factor (p + WIDTH, WIDTH + 1) of a band's weighted rows, with the projections of y in its last column."""
     upper = np.zeros((p + WIDTH, WIDTH + 1))
     for i in range(len(y)):
         _rotate_in(upper, band.first[i], band.values[i], weights[i], y[i])
@@ -140,10 +141,10 @@ def _evaluate(band: Band, theta: Array) -> Array:
 @jit
 def fit_spline(design: Band, y: Array, points: Band, smoothing: Smoothing, leverage_power: float) -> SplineFit:
     """Fit y (n,). A negative `leverage_power` means a constant scale."""
-    curvature, size, guess = smoothing
-    n, p, nodes = len(y), curvature.first[-1] + WIDTH, len(curvature.first)
-    data = _triangle(design, p, np.ones(n), y)
-    upper, trace = _with_trace(data, _triangle(curvature, p, np.ones(nodes), np.zeros(nodes)), size, guess)
+    roughness, size, guess = smoothing
+    n, p = len(y), len(roughness) - WIDTH
+    data = triangle(design, p, np.ones(n), y)
+    upper, trace = _with_trace(data, roughness, size, guess)
     theta = np.zeros(p + WIDTH)
     for j in range(p - 1, -1, -1):
         known = upper[j, 1] * theta[j + 1] + upper[j, 2] * theta[j + 2] + upper[j, 3] * theta[j + 3]
@@ -151,7 +152,7 @@ def fit_spline(design: Band, y: Array, points: Band, smoothing: Smoothing, lever
     residuals, outer = y - _evaluate(design, theta), data
     if leverage_power >= 0.0:
         leverage = _leverages(upper, design.first, design.values)
-        outer = _triangle(design, p, noise_scale(residuals, leverage, leverage_power), residuals)
+        outer = triangle(design, p, noise_scale(residuals, leverage, leverage_power), residuals)
     df = n - 2.0 * trace + _squared_norms(upper, np.arange(p), data, data).sum()
     unit_variance = _squared_norms(upper, points.first, points.values, outer)
     return SplineFit(theta[:p], _evaluate(points, theta), unit_variance, (residuals * residuals).sum(), trace, df)

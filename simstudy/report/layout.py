@@ -9,6 +9,7 @@ import pandas as pd
 
 from simstudy.analysis.groups import group_codes
 from simstudy.errors import InputError, unknown
+from simstudy.numerics.arrays import evenly_spaced
 from simstudy.report.tables import plain
 
 MOST_PANELS = 12
@@ -91,7 +92,7 @@ def spread(total: int, wanted: int) -> np.ndarray:
     """Up to `wanted` evenly spaced positions, with both ends; a single one is the middle."""
     if wanted <= 1:
         return np.array([total // 2])
-    return np.linspace(0, total - 1, min(total, wanted)).round().astype(int)
+    return evenly_spaced(total, wanted)
 
 
 def thin(table: pd.DataFrame, names: Sequence[str], most: int) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """What a user's `analyse` returned, as columns. Text labels a row; everything else must be a number."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ class Failure(NamedTuple):
 # It is a bare tuple because a named one is slower to make, and there is one for every replicate.
 Call = tuple[int, int, str | None, list[dict[str, Any]], Failure | None, str | None]
 
+ROLES = ("estimate", "estimand", "se", "df", "lower", "upper", "p_value")
 RESERVED = ("cell", "replicate", "failure", "warning")
 MAY_BE_INFINITE = ("lower", "upper", "df")
 _PER_REPLICATE = ("estimate", "lower", "upper", "p_value")  # one number for a batch is a forgotten axis
@@ -35,6 +36,32 @@ def concatenate(pieces: Sequence[tuple[int, Columns]]) -> Columns:
         parts = [columns[name] if name in columns else np.full(length, blank) for length, columns in pieces]
         joined[name] = np.concatenate(parts)
     return joined
+
+
+def faults(columns: Mapping[str, np.ndarray], given: Mapping[str, np.ndarray] | None = None) -> np.ndarray | None:
+    """Why each row's result is impossible or not finite, or None for a sound row; None if all are sound.
+
+    `given` marks the rows that gave a column, where not all did: in the others a NaN is no fault.
+    """
+    roles = {name: columns[name] for name in ROLES if name in columns and columns[name].dtype != object}
+    found = {}
+    for name, values in roles.items():
+        bad = np.isnan(values) if name in MAY_BE_INFINITE else ~np.isfinite(values)
+        found[f"`{name}` is not finite"] = bad & given[name] if given and name in given else bad
+    if "se" in roles:
+        found["`se` is negative"] = roles["se"] < 0
+    if "df" in roles:
+        found["`df` is not above 0"] = roles["df"] <= 0
+    if "lower" in roles and "upper" in roles:
+        found["`lower` is above `upper`"] = roles["lower"] > roles["upper"]
+    if "p_value" in roles:
+        found["`p_value` is outside [0, 1]"] = (roles["p_value"] < 0) | (roles["p_value"] > 1)
+    reasons = None
+    for reason, bad in reversed(found.items()):  # the first reason stands
+        if bad.any():
+            reasons = np.full(len(bad), None) if reasons is None else reasons
+            reasons[bad] = reason
+    return reasons
 
 
 def _labelled(call: Call) -> list[dict[str, Any]]:
@@ -111,12 +138,7 @@ def _numbers(name: str, values: Any, shape: tuple[int], expected: str) -> np.nda
 
 
 def _flag_non_finite(columns: Columns, present: dict[str, np.ndarray]) -> Columns:
-    """Fail the rows with such a number. `present` marks the rows that have a column, where not all do."""
-    for name, values in list(columns.items()):
-        if values.dtype == np.float64:
-            bad = np.isnan(values) if name in MAY_BE_INFINITE else ~np.isfinite(values)
-            bad &= present.get(name, True)
-            if bad.any():
-                failures = columns.setdefault("failure", np.full(len(values), None))
-                failures[bad & np.equal(failures, None)] = f"`{name}` is not finite"  # type: ignore[call-overload]
+    if (reasons := faults(columns, present)) is not None:
+        earlier = columns.get("failure")
+        columns["failure"] = reasons if earlier is None else np.where(earlier.astype(bool), earlier, reasons)
     return columns

@@ -1,27 +1,21 @@
-"""Compilation with numba, cached under a hash of the numerics' source.
+"""Compilation with numba."""
 
-numba notices an edit only in a function's own file, and would go on using the old version of a helper
-from another file. A folder per version of the source rules that out, and serves read-only installs too.
-"""
-
-import atexit
-import hashlib
-import importlib.util
-import os
-import shutil
 import sys
-import tempfile
 import threading
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
 import numba
 from numba import types
+from numba.core.ccallback import CFunc
 
+from simstudy.errors import InputError
+from simstudy.numerics.cache import CheckedCache, cache_folder, digest, write_whole
 from simstudy.numerics.compiler import LONG_LOOPS, SHORT_LOOPS
+
+if numba.config.DISABLE_JIT:  # vectors and calls to BLAS exist only as machine code
+    raise InputError("Regression studies and fits run only as compiled code; unset NUMBA_DISABLE_JIT.")
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -34,32 +28,6 @@ KERNEL_SIGNATURE = types.void(
 
 _lock = threading.RLock()
 
-
-@cache
-def cache_folder() -> Path:
-    """$SIMSTUDY_CACHE or the user's cache folder; a temporary one where that cannot be written."""
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    try:
-        user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        root = Path(os.environ.get("SIMSTUDY_CACHE") or user_cache / "simstudy")
-        folder = root.absolute() / hashlib.sha256(sources).hexdigest()[:16]
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except (OSError, RuntimeError):
-        folder = Path(tempfile.mkdtemp(prefix="simstudy-"))
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return folder
-
-
-def _cached(decorator: Callable[[F], F], function: F) -> F:
-    with _lock:
-        users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder())
-        try:
-            return decorator(function)
-        finally:
-            numba.config.CACHE_DIR = users_folder
-
-
 # No mode assumes finite numbers or reorders a sum: NaN and inf keep their meaning throughout.
 _COMMON = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True, "pipeline_class": LONG_LOOPS}
 _INNER = _COMMON | {"_nrt": False, "no_cpython_wrapper": True, "pipeline_class": SHORT_LOOPS}
@@ -67,7 +35,9 @@ _INNER = _COMMON | {"_nrt": False, "no_cpython_wrapper": True, "pipeline_class":
 
 def jit(function: F) -> F:
     """Compile an entry point, or a function that allocates. It releases the GIL."""
-    return _cached(numba.njit(**_COMMON, cache=True, nogil=True, _nrt=True), function)
+    compiled = numba.njit(**_COMMON, nogil=True, _nrt=True)(function)
+    compiled._cache = CheckedCache(function)
+    return compiled
 
 
 def jit_inner(function: F) -> F:
@@ -98,27 +68,27 @@ def kernel(function: F, exact: bool = False) -> F:
     Unless it must be `exact`, it may fuse a product with a sum, and divide by way of a reciprocal.
     """
     fastmath = False if exact else {"contract", "arcp"}
-    options = {"cache": True, "error_model": "numpy", "fastmath": fastmath, "_nrt": False}
-    compiled: Any = _cached(numba.cfunc(KERNEL_SIGNATURE, pipeline_class=LONG_LOOPS, **options), function)
+    options = {"error_model": "numpy", "fastmath": fastmath, "_nrt": False}
+    compiled = CFunc(function, (KERNEL_SIGNATURE.args, types.void), {}, options, LONG_LOOPS)
+    compiled._cache = CheckedCache(function)
+    compiled.compile()
     compiled._numba_type_ = numba.typeof(compiled)  # or numba works it out at every call, for as long as 50 small fits
     return compiled
 
 
 def import_generated(source: str) -> ModuleType:
     """Import generated code from a file named by its content, which is what lets numba cache it."""
-    name = "simstudy_kernel_" + hashlib.sha256(source.encode()).hexdigest()[:24]
+    content = source.encode()
+    name = f"simstudy_kernel_{digest(content)}"
     with _lock:
         if name not in sys.modules:
             path = cache_folder() / f"{name}.py"
-            if not path.is_file() or path.read_text() != source:
-                draft = path.with_suffix(f".{os.getpid()}.tmp")
-                draft.write_text(source)
-                draft.replace(path)
-            spec = importlib.util.spec_from_file_location(name, path)
-            assert spec and spec.loader
-            sys.modules[name] = importlib.util.module_from_spec(spec)
+            if not path.is_file() or path.read_bytes() != content:
+                write_whole(path, content)
+            module = sys.modules[name] = ModuleType(name)
+            module.__file__ = str(path)
             try:
-                spec.loader.exec_module(sys.modules[name])
+                exec(compile(source, path, "exec"), vars(module))  # an import would trust a .pyc, which has no checksum
             except BaseException:
                 del sys.modules[name]
                 raise

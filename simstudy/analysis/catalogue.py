@@ -10,12 +10,13 @@ Listed = Mapping[str, Any]  # a cell, as a manifest lists it
 
 @dataclass(frozen=True)
 class Entry:
-    """One cell, or several that differ only in their seed."""
+    """One cell, or several that differ only in their seed. It has a key for each seed and named method."""
 
     labels: dict[str, Any]  # the columns that tell it from the others
     settings: Mapping[str, Any]
     keys: tuple[str, ...]
-    seed_positions: tuple[int, ...]
+    seed_positions: tuple[int, ...]  # of each key
+    methods: tuple[str | None, ...]  # of each key
 
 
 def catalogue(manifests: Sequence[Mapping[str, Any]], pooled: bool = False) -> list[Entry]:
@@ -27,15 +28,16 @@ def catalogue(manifests: Sequence[Mapping[str, Any]], pooled: bool = False) -> l
     seed_position = {seed: position for position, seed in enumerate(seeds)}
     groups = defaultdict(list)
     for labels, cell in labelled:
-        groups[cell["name" if pooled else "key"], labels.get("case")].append((labels, cell))
+        groups[cell["name"], None if pooled else labels["seed"], labels.get("case")].append((labels, cell))
     entries = []
     for group in groups.values():
         keys = tuple(cell["key"] for _, cell in group)
         positions = tuple(seed_position[labels["seed"]] for labels, _ in group)
+        methods = tuple(cell.get("method") for _, cell in group)
         labels, cell = group[0]
         if pooled:
             del labels["seed"]
-        entries.append(Entry(labels, cell["settings"], keys, positions))
+        entries.append(Entry(labels, cell["settings"], keys, positions, methods))
     return entries
 
 

@@ -76,7 +76,7 @@ class CellData:
         if not self._chunk.is_large:
             yield from self.columns().items()
             return
-        for name in self._chunk.wanted or self._chunk.store.column_names("replicates", self.entry.keys):
+        for name in self._chunk.wanted or self._chunk.store.column_names(self.entry.keys):
             yield from self.columns([name]).items()
 
     def _stored(self, names: Sequence[str] | None) -> Columns:
@@ -120,7 +120,7 @@ def _nodes(points: Columns, names: Sequence[str]) -> Iterator[Partial]:
 
 def read_cells(store: Store, entries: Sequence[Entry], columns: Sequence[str] | None = None) -> list[CellData]:
     """Each entry's data, with only those `columns` of its replicates. The last few tables read stay in memory."""
-    counts = [sum(map(store.count, entry.keys)) for entry in entries]
+    sizes = [sum(map(store.count, entry.keys)) for entry in entries]
     wanted = None if columns is None else ("replicate", *columns)
 
     @lru_cache(maxsize=6)
@@ -128,11 +128,19 @@ def read_cells(store: Store, entries: Sequence[Entry], columns: Sequence[str] | 
         return store.read(table, keys, names)
 
     cells = []
-    for span in _spans(counts):
+    for span in _spans(sizes):
         keys = tuple(key for entry in entries[span] for key in entry.keys)
-        chunk = _Chunk(store, keys, wanted, sum(counts[span]) > _ROWS_AT_ONCE, read)
-        cells += [CellData(entry, count, chunk) for entry, count in zip(entries[span], counts[span], strict=True)]
+        chunk = _Chunk(store, keys, wanted, sum(sizes[span]) > _ROWS_AT_ONCE, read)
+        cells += [CellData(entry, replicate_count(store, entry), chunk) for entry in entries[span]]
     return cells
+
+
+def replicate_count(store: Store, entry: Entry) -> int:
+    """Over its seeds, of the method that has the most."""
+    most: dict[int, int] = {}
+    for key, seed in zip(entry.keys, entry.seed_positions, strict=True):
+        most[seed] = max(most.get(seed, 0), store.count(key))
+    return sum(most.values())
 
 
 def _spans(counts: Sequence[int]) -> Iterator[slice]:

@@ -10,6 +10,7 @@ from simstudy.analysis.catalogue import Entry
 from simstudy.analysis.cells import CellData, read_cells
 from simstudy.api.frames import stacked
 from simstudy.engine.cells import Columns
+from simstudy.engine.rows import in_order
 from simstudy.engine.store import Store
 
 
@@ -20,14 +21,15 @@ def list_events(store: Store, entries: Sequence[Entry], kind: str, columns: Sequ
 
 
 def tally_events(store: Store, entries: Sequence[Entry], kind: str) -> pd.DataFrame:
-    """One row per method and reason, the commonest first."""
+    """One row per method and reason, the commonest first. A replicate counts once, however many rows it has."""
     counts: Counter[tuple[object, str]] = Counter()
     has_methods = "method" in entries[0].labels
     for cell in read_cells(store, entries, [kind, "method"]):
         if events := _events(cell, kind):
             has_methods |= "method" in events
             methods = events.get("method", [cell.entry.labels.get("method")] * len(events["reason"]))
-            counts.update(zip(methods, events["reason"], strict=True))
+            found = dict.fromkeys(zip(events["replicate"].tolist(), methods, events["reason"], strict=True))
+            counts.update((method, reason) for _, method, reason in found)
     rows = [(method, reason, count) for (method, reason), count in counts.most_common()]
     table = pd.DataFrame(rows, columns=["method", "reason", "count"]).astype({"count": np.int64})
     return table if has_methods else table.drop(columns="method")
@@ -38,8 +40,13 @@ def _events(cell: CellData, kind: str) -> Columns:
     rows = np.flatnonzero(pd.notna(reasons))
     if not len(rows):
         return {}
+    reasons = reasons[rows]
+    if kind == "warning":  # a line each
+        lines = [each.split("\n") for each in reasons]
+        rows = np.repeat(rows, [len(each) for each in lines])
+        reasons = np.array([line for each in lines for line in each], object)
     events = {"replicate": cell.columns(["replicate"])["replicate"][rows]}
     for name, values in cell.each_column():
         if values.dtype == object and name not in ("failure", "warning"):
-            events[name] = values[rows]
-    return events | {"reason": reasons[rows]}
+            events["reason_returned" if name == "reason" else name] = values[rows]
+    return in_order(events | {"reason": reasons})

@@ -9,7 +9,7 @@ import pandas as pd
 from simstudy.analysis.catalogue import Entry
 from simstudy.analysis.cells import CellData
 from simstudy.engine.cells import Columns
-from simstudy.engine.rows import concatenate
+from simstudy.engine.rows import CHECKSUM, concatenate, in_order
 from simstudy.errors import InputError
 from simstudy.expressions import evaluate, parse
 from simstudy.report.source import Where
@@ -45,8 +45,11 @@ def _matching(entries: Sequence[Entry], rows: pd.DataFrame) -> list[Entry]:
 
 
 def early(columns: Columns, first: int | None) -> Columns:
-    """The rows of the `first` replicates, or all of them."""
-    if first is None or not columns:
+    """The rows of the `first` replicates, or all of them, with each replicate's methods together."""
+    if not columns:
+        return columns
+    columns = in_order({name: values for name, values in columns.items() if name != CHECKSUM})
+    if first is None:
         return columns
     kept = columns["replicate"] < first
     return {name: values[kept] for name, values in columns.items()}

@@ -11,6 +11,7 @@ from simstudy.api.frames import select
 from simstudy.engine import blocks
 from simstudy.engine.cells import Job
 from simstudy.engine.manifest import make_plan
+from simstudy.engine.rows import concatenate
 from simstudy.engine.study import Study
 from simstudy.errors import InputError, whole
 
@@ -29,18 +30,20 @@ def replay(study: Study, replicate: int, where: str | None = None, seed: int = 0
     An exception propagates, so a debugger stops in your own code; `analyse=False` gives just the data.
     """
     plan = make_plan(study.cells, [whole("seed", seed, least=0)])
-    return replay_job(plan.jobs[one_key(select(catalogue([{"cells": plan.cells}]), where))], replicate, analyse)
+    entry = one_entry(select(catalogue([{"cells": plan.cells}]), where))
+    return replay_jobs([plan.jobs[key] for key in entry.keys], replicate, analyse)
 
 
-def one_key(entries: Sequence[Entry]) -> str:
+def one_entry(entries: Sequence[Entry]) -> Entry:
     if len({entry.keys for entry in entries}) > 1:
         labels = [entry.labels for entry in entries]
         raise InputError(
             f"{len(entries)} cells match; narrow `where` to one, such as the cell {describe_labels(labels[0], labels)}."
         )
-    return entries[0].keys[0]
+    return entries[0]
 
 
-def replay_job(job: Job, replicate: int, analyse: bool = True) -> Replay:
-    data, output = blocks.replay(job, whole("replicate", replicate, least=0), analyse)
-    return Replay(data, None if output is None else pd.DataFrame(output.replicates))
+def replay_jobs(jobs: Sequence[Job], replicate: int, analyse: bool = True) -> Replay:
+    data, outputs = blocks.replay(jobs, whole("replicate", replicate, least=0), analyse)
+    rows = concatenate([(len(each.replicates["replicate"]), each.replicates) for each in outputs])
+    return Replay(data, pd.DataFrame(rows) if analyse else None)

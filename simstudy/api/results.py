@@ -22,6 +22,7 @@ from simstudy.api.events import list_events, tally_events
 from simstudy.api.evidence import Hearing
 from simstudy.api.frames import early, ordered, select, stacked
 from simstudy.api.reading import Reading
+from simstudy.api.repeats import NOT_REPRODUCIBLE, check_distinct, is_reproducible
 from simstudy.api.shards import shortfall
 from simstudy.engine.cells import Columns
 from simstudy.engine.manifest import check_compatible
@@ -50,6 +51,7 @@ class Results:
         self.store = store
         self.stopped = stopped  # why cells were given up on, with the traceback
         self._catalogues: dict[str | None, list[Entry]] = {}  # by `pool`
+        check_distinct(store, self._entries("seed"))
 
     def __repr__(self) -> str:
         place = ", ".join(map(str, self.store.folders)) or "memory"
@@ -146,7 +148,7 @@ class Results:
         table = stacked((cell, early(cell.columns(wanted), first)) for cell in read_cells(store, entries, names))
         for name in wanted or ():
             if name not in table and len(table):
-                raise unknown("column", name, store.column_names("replicates", entries[0].keys))
+                raise unknown("column", name, store.column_names(entries[0].keys))
         return table
 
     def failures(self, tally: bool = False) -> pd.DataFrame:
@@ -188,7 +190,7 @@ class Results:
     @cached_property
     def notes(self) -> list[str]:
         """What a reader of the tables should know."""
-        notes = [shortfall(self.store)]
+        notes = [shortfall(self.store), None if is_reproducible(self.store, self._entries()) else NOT_REPRODUCIBLE]
         if self.kind == "regression" and any(cell.constants().get("on_design") for cell in self._cells(None, None)):
             notes.append(
                 "Some cells are scored at the design's own points, where the mean variance of a least-squares fit "

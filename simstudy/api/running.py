@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 
 from simstudy.analysis.catalogue import Entry, catalogue, describe_labels
+from simstudy.analysis.cells import replicate_count
 from simstudy.analysis.claims import as_claims
 from simstudy.analysis.measures import Options
 from simstudy.api.checks import check_targets
 from simstudy.api.reading import Reading
+from simstudy.api.repeats import NOT_REPRODUCIBLE, is_reproducible
 from simstudy.api.results import Folder, Results
 from simstudy.api.shards import shard_range
 from simstudy.engine.backends import Resources, open_pool
@@ -113,7 +115,7 @@ def prepare(
         raise InputError(f"`out` names the file {folder}; give a folder.")
     manifests = [*(read_manifests(folder)[0] if folder else []), manifest]
     check_compatible(manifests, folder, _REMEDY)
-    check_targets(manifests, list(plan.jobs.values()), claims if check_claims else [])
+    check_targets(manifests, claims if check_claims else [], plan, resources)
     return Invocation(plan, manifest, resources, folder)
 
 
@@ -140,7 +142,8 @@ def execute(invocation: Invocation, progress: bool = True) -> Results:
     factors = {cell["key"]: cell["factors"] for cell in plan.cells}
 
     def label(key: str) -> str:
-        return describe_labels(factors[key], list(factors.values()))
+        cell, method = describe_labels(factors[key], list(factors.values())), plan.jobs[key].method
+        return cell if method is None else f"method `{method}` in {cell}"
 
     with open_pool(invocation.resources, jobs, plan.modules) as pool, _writing(invocation) as writer:
         runner = Runner(writer, pool, label, progress)
@@ -153,7 +156,10 @@ def execute(invocation: Invocation, progress: bool = True) -> Results:
         key, traceback = next(iter(runner.stopped.items()))
         others = f" and {len(runner.stopped) - 1} more" if len(runner.stopped) > 1 else ""
         stopped = f"Stopped {label(key)}{others}, whose first replicates all failed.\n{traceback}".rstrip()
-    return Results(writer.store, stopped)
+    results = Results(writer.store, stopped)
+    if not is_reproducible(writer.store, catalogue([manifest])):
+        log.warning(NOT_REPRODUCIBLE)
+    return results
 
 
 @contextmanager
@@ -191,12 +197,13 @@ def _run_until(runner: Runner, plan: Plan, manifest: Mapping[str, Any]) -> None:
     active = {entry.keys[0]: entry for entry in catalogue([manifest])}
     checkpoint = min(_FIRST_CHECKPOINT, cap)
     while active:
-        runner.fill([plan.jobs[key] for key in active], (0, checkpoint))
+        runner.fill([plan.jobs[key] for entry in active.values() for key in entry.keys], (0, checkpoint))
         if checkpoint == cap:
             return
         # A resumed cell that is already past this checkpoint was not precise enough at it.
-        due = [entry for key, entry in active.items() if store.count(key) == checkpoint]
-        for key in [*_precise(store, manifest, due), *runner.stopped]:
+        due = [entry for entry in active.values() if replicate_count(store, entry) == checkpoint]
+        hopeless = [key for key, entry in active.items() if runner.stopped.keys() >= set(entry.keys)]
+        for key in [*_precise(store, manifest, due), *hopeless]:
             active.pop(key, None)
         checkpoint = min(cap, 100 * math.ceil(checkpoint * _CHECKPOINT_GROWTH / 100))
 

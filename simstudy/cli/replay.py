@@ -9,7 +9,7 @@ import pandas as pd
 
 from simstudy.analysis.catalogue import catalogue
 from simstudy.api.frames import select
-from simstudy.api.replay import one_key, replay_job
+from simstudy.api.replay import one_entry, replay_jobs
 from simstudy.api.results import Results, load
 from simstudy.cli import terminal
 from simstudy.cli.building import build
@@ -25,15 +25,15 @@ from simstudy.version import __version__
 def replay(options: argparse.Namespace) -> int:
     results = load(options.folders)
     key, replicate = _chosen(results, options.where, options.replicate)
-    job = _rebuild(results, key)
+    jobs = _rebuild(results, key)
     try:
-        data = replay_job(job, replicate, analyse=False).data
+        data = replay_jobs(jobs, replicate, analyse=False).data
         shown = pd.DataFrame(data) if results.kind == "regression" else data
         print(f"Data of replicate {replicate}:\n{shown}\n")
-        rows = replay_job(job, replicate).rows
+        rows = replay_jobs(jobs, replicate).rows
     except BrokenPipeError:  # no fault of the replicate
         raise
-    except Exception:
+    except (Exception, SystemExit):
         traceback.print_exc()
         if options.pdb:
             import pdb
@@ -49,31 +49,31 @@ def _chosen(results: Results, where: str | None, replicate: int | None) -> tuple
     """A cell's key and a replicate: the one asked for, or else the first that failed."""
     entries = select(catalogue(results.store.manifests), where)
     if replicate is not None:
-        return one_key(entries), replicate
+        return one_entry(entries).keys[0], replicate
     for entry in entries:
-        (key,) = entry.keys
-        columns = results.store.read("replicates", [key], ["replicate", "failure"])[key]
-        failed = columns["replicate"][pd.notna(columns["failure"])] if columns else []
-        if len(failed):
-            return key, int(failed[0])
+        tables = results.store.read("replicates", entry.keys, ["replicate", "failure"])
+        failed = [each for table in tables.values() if table for each in table["replicate"][pd.notna(table["failure"])]]
+        if failed:
+            return entry.keys[0], int(min(failed))
     raise InputError("No replicate failed there; name one with --replicate.")
 
 
-def _rebuild(results: Results, key: str) -> Job:
-    """The cell's job, from its command and the code as it is now, which may be the very fix being tried."""
+def _rebuild(results: Results, key: str) -> list[Job]:
+    """The cell's jobs, from its command and the code as it is now, which may be the very fix being tried."""
     manifest, cell = _latest_command(results, key)
     origin, version = manifest["origin"], manifest["versions"]["simstudy"]
     composer = Composer(origin["config_dir"] and Path(origin["config_dir"]), origin["config_name"])
     axes = with_declared_sweep(parse_overrides(origin["overrides"], composer), composer)
     plan = make_plan(build(list(expand(axes, composer)), composer).study.cells, [0])
-    for now in plan.cells:
-        if (now["name"], now["factors"]["seed"]) == (cell["name"], cell["factors"]["seed"]):
-            if version != __version__:
-                print(f"This replicate was run by simstudy {version}, so {__version__} may draw other data for it.")
-            elif now["code"] != cell["code"]:
-                print("The code has changed since this replicate was run; replaying it as it is now.")
-            return plan.jobs[now["key"]]
-    raise InputError("The experiment no longer has that cell; restore its file to replay it.")
+    same = [now for now in plan.cells if now["factors"]["seed"] == cell["factors"]["seed"]]
+    same = [now for now in same if now["settings"].items() <= cell["settings"].items()]
+    if not same:
+        raise InputError("The experiment no longer has that cell; restore its file to replay it.")
+    if version != __version__:
+        print(f"This replicate was run by simstudy {version}, so {__version__} may draw other data for it.")
+    elif any(now["code"] not in manifest["code"] for now in same):
+        print("The code has changed since this replicate was run; replaying it as it is now.")
+    return list({now["key"]: plan.jobs[now["key"]] for now in same}.values())
 
 
 def _latest_command(results: Results, key: str) -> tuple[dict[str, Any], dict[str, Any]]:

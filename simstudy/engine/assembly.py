@@ -8,9 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simstudy.engine.cells import Columns, Output
-from simstudy.engine.rows import concatenate
+from simstudy.engine.rows import AS_TEXT, concatenate
 from simstudy.engine.sums import merge
-from simstudy.errors import InputError
 
 _ROW_GROUP_BYTES = 4e6
 
@@ -38,17 +37,20 @@ def assemble(pending: Mapping[str, list[Finished]]) -> tuple[list[dict[str, Any]
                 if rows:
                     records[table] += [{"cell": key, **row} for row in rows]
                     counts[table] = len(rows)
-            blocks.append(
-                {
-                    "cell": key,
-                    "start": stretch[0].start,
-                    "stop": stretch[-1].stop,
-                    "successes": sum(output.successes for output in outputs),
-                    "rows": counts,
-                }
-            )
+            block = {
+                "cell": key,
+                "start": stretch[0].start,
+                "stop": stretch[-1].stop,
+                "successes": sum(output.successes for output in outputs),
+                "rows": counts,
+                "columns": list(dict.fromkeys(name.removesuffix(AS_TEXT) for _, each in pieces for name in each)),
+            }
+            blocks.append(block if outputs[0].checksum is None else block | {"checksum": outputs[0].checksum})
     tables = {table: _from_records(rows) for table, rows in records.items() if rows}
     tables["replicates"] = _replicates_table(concatenate(replicates), blocks)
+    if all(block["columns"] == blocks[0]["columns"] for block in blocks):  # then the table itself says so
+        for block in blocks:
+            del block["columns"]
     return blocks, tables
 
 
@@ -87,20 +89,15 @@ def _replicates_table(columns: Columns, blocks: Sequence[Record]) -> pa.Table:
     owners = np.array([positions[block["cell"]] for block in blocks], np.int32)
     lengths = [block["rows"]["replicates"] for block in blocks]
     arrays = {"cell": pa.DictionaryArray.from_arrays(np.repeat(owners, lengths), list(positions))}
-    arrays |= {name: _array(name, values) for name, values in columns.items()}
+    arrays |= {name: _array(values) for name, values in columns.items()}
     # Every part has a failure column, so that a Parquet reader that takes one file's schema finds it.
     if "failure" not in arrays:
         arrays["failure"] = pa.nulls(sum(lengths), pa.string())
     return pa.table(arrays)
 
 
-def _array(name: str, values: np.ndarray) -> pa.Array:
-    if values.dtype != object:
-        return pa.array(values)
-    try:
-        return pa.array(values, pa.string(), from_pandas=True)
-    except pa.ArrowTypeError:
-        raise InputError(f"`{name}` is text in some replicates and a number in others; keep to one kind.") from None
+def _array(values: np.ndarray) -> pa.Array:
+    return pa.array(values, pa.string()) if values.dtype == object else pa.array(values)
 
 
 def to_parquet(table: pa.Table) -> pa.Buffer:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from simstudy.engine.fingerprint import generators_in
 from simstudy.engine.streams import deep_copy
 from simstudy.errors import InputError
 
@@ -48,12 +49,11 @@ def signature(function: Any, role: str, known: Iterable[str]) -> Signature:
 
 
 class Step(NamedTuple):
-    """A user's function with its factors bound. `method` is its label, if it is one of several."""
+    """A user's function with its factors bound."""
 
     function: Callable[..., Any]
     keywords: Mapping[str, Any]
     signature: Signature
-    method: str | None = None
 
     def bound(self) -> Callable[..., Any]:
         """No call may change what the next one gets: arrays are read-only, and other objects are copied."""
@@ -62,7 +62,13 @@ class Step(NamedTuple):
         function = partial(self.function, **safe)
         if not loose:
             return function
-        return lambda *first, **given: function(*first, **given, **{name: deep_copy(safe[name]) for name in loose})
+        # A generator is not copied, so that a draw from it shows, and is refused, instead of being repeated.
+        generators = generators_in([safe[name] for name in loose])
+
+        def with_copies(*first: Any, **given: Any) -> Any:
+            return function(*first, **given, **{name: deep_copy(safe[name], generators) for name in loose})
+
+        return with_copies
 
 
 def _read_only(value: Any) -> Any:

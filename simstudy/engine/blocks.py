@@ -1,19 +1,30 @@
 """Running one block of replicates. This is all that a worker does."""
 
+import logging
+import sys
 import threading
 import time
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from simstudy.engine.cells import Job, Output
+from simstudy.engine.checksum import checksum
+from simstudy.engine.independence import Behaviour, examine, left_alone
 from simstudy.engine.limits import one_thread
+from simstudy.engine.rows import CHECKSUM
 from simstudy.engine.streams import Scope, globals_borrowed
+
+log = logging.getLogger("simstudy")
+
+TimeLimit = Callable[[], AbstractContextManager[Any]]
+_Simulated = tuple[list[list[Any]], list[float]]  # each job's results by batch, and checksums of the data
 
 _PREPARED_BYTES = 200e6
 
@@ -42,6 +53,7 @@ class Prepared:
 
     def __init__(self) -> None:
         self._slots: OrderedDict[str, _Slot] = OrderedDict()
+        self.behaviours: dict[str, Behaviour] = {}  # by a job's `data`
         self._bytes = 0
         self._lock = threading.Lock()
         # glibc hands large freed arrays back to the system, so every batch would fault its pages in afresh,
@@ -74,64 +86,141 @@ class Prepared:
 _python_lock = threading.RLock()
 
 
-def run_block(
-    jobs: Sequence[Job],
-    start: int,
-    stop: int,
-    cache: Prepared,
-    time_limit: Callable[[], AbstractContextManager[Any]] = nullcontext,
-) -> Done:
+def run_block(jobs: Sequence[Job], start: int, stop: int, cache: Prepared, time_limit: TimeLimit = nullcontext) -> Done:
     """Replicates `start` to `stop` of jobs that share their data."""
     is_python = any(job.recipe.needs.is_python for job in jobs)
-    simulate = _simulate_python if is_python else _simulate
-    scope = Scope(jobs[0].seed, jobs[0].recipe.needs.stream, shared=len(jobs) > 1)
+    generators = [named for job in jobs for named in job.generators]
     with _python_lock if is_python else nullcontext():
         began = time.perf_counter()
-        with globals_borrowed() if is_python else nullcontext():
-            prepared = [cache.get(job) for job in jobs]
+        with globals_borrowed() if is_python else nullcontext(), left_alone(generators):
+            block = _Block(jobs, [cache.get(job) for job in jobs], start, stop, time_limit)
             # Python code may have loaded a library with threads of its own since the pool was opened.
-            with one_thread() if is_python else nullcontext(), time_limit():
+            with one_thread() if is_python else nullcontext():
                 ready = time.perf_counter()
-                results = simulate(jobs, prepared, start, stop, scope)
-        outputs = [job.recipe.collect(own, found) for job, own, found in zip(jobs, prepared, results, strict=True)]
+                outputs = block.run_python(cache.behaviours, generators) if is_python else block.run()
         return Done(outputs, time.perf_counter() - ready, ready - began)
 
 
-def _simulate(jobs: Sequence[Job], prepared: list[Any], start: int, stop: int, scope: Scope) -> list[list[Any]]:
-    """Each job's results, batch by batch. The data are drawn once, for all the jobs."""
-    size, draw = jobs[0].recipe.needs.batch, jobs[0].recipe.draw
-    results: list[list[Any]] = [[] for _ in jobs]
-    steps = [(job.recipe.analyse, own, out.append) for job, own, out in zip(jobs, prepared, results, strict=True)]
-    for first in range(start - start % size, stop, size):
-        scope.batch, scope.first = first // size, first
-        scope.start, scope.stop = max(start, first), min(stop, first + size)
-        data = draw(prepared[0], scope.rng("data"), scope)
-        for analyse, own, keep in steps:
-            keep(analyse(own, data, scope))
-        scope.seeds_globals = scope.seeds_globals and scope.check_globals()
-    return results
+@dataclass(frozen=True)
+class _Block:
+    jobs: Sequence[Job]
+    prepared: list[Any]
+    start: int
+    stop: int
+    time_limit: TimeLimit
+
+    def _scope(self) -> Scope:
+        first = self.jobs[0]
+        batch = self.start // first.recipe.needs.batch
+        return Scope(first.seed, first.recipe.needs.stream, batch, shared=len(self.jobs) > 1)
+
+    def run(self) -> list[Output]:
+        return self._collect(*self._simulate(self._scope(), checksums=self.start == 0))
+
+    def run_python(self, behaviours: dict[str, Behaviour], generators: Sequence[tuple[str, Any]]) -> list[Output]:
+        """A cell's first block in each process also finds out how its code draws."""
+        data, size = self.jobs[0].data, self.jobs[0].recipe.needs.batch
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            reproducible = behaviours.get(data, Behaviour()).reproducible
+            with left_alone(generators):  # before the code is examined, which would name a lesser cause
+                results, checksums = self._simulate_seeded(caught, 1 if reproducible else self.stop)
+            if data not in behaviours:
+                behaviours[data] = self._examine(checksums[0])
+                if not (reproducible := behaviours[data].reproducible) and self.stop - self.start > size:
+                    results, checksums = self._simulate_seeded(caught, self.stop)
+        outputs = self._collect(results, checksums)
+        if not reproducible:  # only these can show that such data never repeat
+            for output in outputs:
+                batch, row = np.divmod(output.replicates["replicate"], size)
+                output.replicates[CHECKSUM] = np.array(checksums)[batch - self.start // size] + row
+        return outputs
+
+    def _simulate_seeded(self, caught: list[warnings.WarningMessage], checksums: int) -> _Simulated:
+        """Seeding the global generators costs more than a small replicate, so after the first batch it is done
+        only for code that uses them. If they turn out to be used later, or PyTorch is loaded, it starts again."""
+        caught.clear()
+        scope, had_torch = replace(self._scope(), warnings=caught, seeds_globals=True), "torch" in sys.modules
+        simulated = self._simulate(scope, checksums)
+        if (not scope.seeds_globals and scope.check_globals()) or had_torch != ("torch" in sys.modules):
+            scope.seeds_globals = scope.globals_used = True
+            simulated = self._simulate(scope, checksums)
+        return simulated
+
+    def _simulate(self, scope: Scope, checksums: int) -> _Simulated:
+        """The data are drawn once, for all the jobs. The first few batches get `checksums`."""
+        recipe, start, stop = self.jobs[0].recipe, self.start, self.stop
+        size, draw, shared = recipe.needs.batch, recipe.draw, self.prepared[0]
+        results: list[list[Any]] = [[] for _ in self.jobs]
+        steps = [
+            (job.recipe.analyse, own, out.append)
+            for job, own, out in zip(self.jobs, self.prepared, results, strict=True)
+        ]
+        sums: list[float] = []
+        with _pausable(self.time_limit) as scope.untimed:
+            for first in range(start - start % size, stop, size):
+                scope.batch, scope.first = first // size, first
+                scope.start, scope.stop = max(start, first), min(stop, first + size)
+                data = draw(shared, scope.rng("data"), scope)
+                if len(sums) < checksums:
+                    sums.append(checksum(recipe.show(data, 0)))
+                for analyse, own, keep in steps:
+                    keep(analyse(own, data, scope))
+                scope.seeds_globals = scope.seeds_globals and scope.check_globals()
+        return results, sums
+
+    def _collect(self, results: list[list[Any]], checksums: list[float]) -> list[Output]:
+        found = zip(self.jobs, self.prepared, results, strict=True)
+        outputs = [job.recipe.collect(own, each) for job, own, each in found]
+        return [replace(output, checksum=checksums[0]) for output in outputs] if self.start == 0 else outputs
+
+    def _examine(self, first: float) -> Behaviour:
+        """Where the data are constant, it is the methods that make a replicate, so they are examined too."""
+        recipe, shared = self.jobs[0].recipe, self.prepared[0]
+
+        def data_of(scope: Scope) -> Any:
+            return recipe.draw(shared, scope.rng("data"), scope)
+
+        def result_of(job: Job, own: Any, scope: Scope) -> float:
+            output = job.recipe.collect(own, [job.recipe.analyse(own, data_of(scope), scope)])
+            return checksum({**output.replicates, "replicate": None})
+
+        def of_data(scope: Scope) -> float:
+            return checksum(recipe.show(data_of(scope), 0))
+
+        size = recipe.needs.batch
+        behaviour = examine(of_data, self._scope(), size, first, "The code that makes the data")
+        if behaviour.constant and "analyse" in recipe.code:
+            for job, own in zip(self.jobs, self.prepared, strict=True):
+                examine(partial(result_of, job, own), self._scope(), size, None, f"`{job.method or 'analyse'}`")
+        return behaviour
 
 
-def _simulate_python(jobs: Sequence[Job], prepared: list[Any], start: int, stop: int, scope: Scope) -> list[list[Any]]:
-    """Seeding the global generators costs more than a small replicate, so after the first batch it is done
-    only for code that uses them. If they turn out to be used later, the block is run again."""
-    with warnings.catch_warnings(record=True, action="always") as log:
-        scope.warnings, scope.seeds_globals = log, True
-        results = _simulate(jobs, prepared, start, stop, scope)
-        if not scope.seeds_globals and scope.check_globals():
-            scope.seeds_globals = True
-            results = _simulate(jobs, prepared, start, stop, scope)
-    return results
+@contextmanager
+def _pausable(time_limit: TimeLimit) -> Iterator[TimeLimit]:
+    """Within the limit. Work inside the context that this yields is outside it, and the clock then starts anew."""
+    with ExitStack() as clock:
+
+        @contextmanager
+        def paused() -> Iterator[None]:
+            clock.close()
+            yield
+            clock.enter_context(time_limit())
+
+        clock.enter_context(time_limit())
+        yield paused
 
 
-def replay(job: Job, replicate: int, analyse: bool = True) -> tuple[Any, Output | None]:
-    """One replicate's data and its output, in this process, with exceptions left to propagate."""
-    needs, recipe = job.recipe.needs, job.recipe
-    batch = replicate // needs.batch
-    scope = Scope(job.seed, needs.stream, batch, batch * needs.batch, replicate, replicate + 1)
+def replay(jobs: Sequence[Job], replicate: int, analyse: bool = True) -> tuple[Any, list[Output]]:
+    """One replicate's data and each job's output, in this process, with exceptions left to propagate."""
+    recipe, size = jobs[0].recipe, jobs[0].recipe.needs.batch
+    batch, row = divmod(replicate, size)
+    scope = Scope(jobs[0].seed, recipe.needs.stream, batch, batch * size, replicate, replicate + 1)
     scope.foreground = scope.seeds_globals = scope.shared = True
     with globals_borrowed(), one_thread():
-        prepared = recipe.prepare()
-        data = recipe.draw(prepared, scope.rng("data"), scope)
-        output = recipe.collect(prepared, [recipe.analyse(prepared, data, scope)]) if analyse else None
-    return recipe.show(data, replicate % needs.batch), output
+        prepared = [job.recipe.prepare() for job in jobs]
+        data, again = (recipe.draw(prepared[0], scope.rng("data"), scope) for _ in range(2))
+        if checksum(recipe.show(data, row)) != checksum(recipe.show(again, row)):
+            log.warning("This study cannot be replayed: its data do not come from `rng` alone, so these are new ones.")
+        chosen = zip(jobs, prepared, strict=True) if analyse else ()
+        outputs = [job.recipe.collect(own, [job.recipe.analyse(own, data, scope)]) for job, own in chosen]
+    return recipe.show(data, row), outputs

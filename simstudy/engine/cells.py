@@ -12,6 +12,11 @@ from simstudy.engine.sums import Partial
 Columns = dict[str, np.ndarray]
 
 
+def makes_data(role: str) -> bool:
+    """Whether the data depend on this part of a recipe's code, such as "generate" or "generate.law"."""
+    return role.partition(".")[0] not in ("analyse", "model", "method")
+
+
 @dataclass(frozen=True)
 class Output:
     """What a range of one cell's replicates leaves behind.
@@ -26,6 +31,7 @@ class Output:
     sum_names: Sequence[str] = ()
     samples: Sequence[Mapping[str, Any]] = ()
     traceback: str | None = None  # of the first failure
+    checksum: float | None = None  # of replicate 0's data, if that is among these
 
     @property
     def successes(self) -> int:
@@ -82,20 +88,31 @@ class Recipe(Protocol):
 
 @dataclass(frozen=True)
 class Cell:
-    """`factors` are the columns that name the cell; `settings` are all that its results depend on."""
+    """`factors` are the columns that name the cell; `settings` are all that its results depend on.
+
+    A cell with named methods is listed once for each.
+    """
 
     factors: Mapping[str, Any]
     settings: Mapping[str, Any]
     recipe: Recipe
     seed: int | None = None  # None leaves it to the run
+    method: str | None = None
+
+
+def count_cells(cells: Sequence[Cell], seeds: int = 1) -> int:
+    """How many cells these are, whatever their methods, with that many `seeds` for those that have none."""
+    return sum(seeds if cell.seed is None else 1 for cell in cells if cell.method == cells[0].method)
 
 
 @dataclass(frozen=True)
 class Job:
-    """A cell with its seed and code settled. `key` names its results in a store."""
+    """A cell and a method, with the seed and code settled. `key` names its results in a store."""
 
     key: str
     setup: str  # the same for every seed
-    code: str  # tells apart functions that share a name, as lambdas do
+    data: str  # jobs that agree on this and on the seed share one draw
     seed: int
     recipe: Recipe
+    method: str | None = None
+    generators: Sequence[tuple[str, Any]] = ()  # those that its code holds, and must not draw from, with their names

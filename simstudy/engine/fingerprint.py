@@ -6,7 +6,6 @@ globals and closed-over values that it reads. Installed libraries count by name 
 
 import dis
 import hashlib
-import random
 import site
 import sys
 import sysconfig
@@ -23,8 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.engine.streams import GLOBAL_GENERATORS
-from simstudy.errors import InputError
+from simstudy.engine.streams import GLOBAL_GENERATORS, generator_state, is_own_generator
 
 _MUTATORS = {"append", "add", "extend", "update", "setdefault", "clear", "pop", "insert", "put", "write"}
 _NO_EFFECT = {"NOP", "EXTENDED_ARG", "NOT_TAKEN"}
@@ -37,10 +35,14 @@ class Fingerprint:
 
     parts: dict[str, str] = field(default_factory=dict)
     modules: set[str] = field(default_factory=set)
+    generators: list[tuple[str, Any]] = field(default_factory=list)  # those made outside the functions, by name
     by_name_only: bool = False  # for telling values apart, where an edit must not make a new value
     _seen: dict[int, tuple[Any, str]] = field(default_factory=dict)
 
+    _name: str = "rng"  # the last that led to the value in hand
+
     def add(self, role: str, value: Any) -> None:
+        self._name = role.rpartition(".")[2]
         self.parts[f"({role})"] = _short(self.text(value))
 
     def text(self, value: Any) -> str:
@@ -52,11 +54,20 @@ class Fingerprint:
             self._seen[id(value)] = value, _short(self._compound(value))
         return self._seen[id(value)][1]
 
+    def _named(self, name: Any, value: Any) -> str:
+        outer, self._name = self._name, name if isinstance(name, str) else self._name
+        text = self.text(value)
+        self._name = outer
+        return text
+
     def _compound(self, value: Any) -> str:
         if isinstance(value, np.ndarray) and value.dtype != object:
-            return f"{value.dtype}{value.shape}" + hashlib.sha256(value.tobytes()).hexdigest()
+            return f"{value.dtype}{value.shape}" + hashlib.sha256(np.asarray(value).tobytes()).hexdigest()
         if isinstance(value, Mapping):
-            return str(sorted((self.text(key), self.text(each)) for key, each in value.items()))
+            return str(sorted((self.text(key), self._named(key, each)) for key, each in value.items()))
+        if is_own_generator(value):
+            self.generators.append((self._name, value))
+            return generator_state(value).hex()
         if isinstance(value, list | tuple):
             return str([self.text(each) for each in value])
         if isinstance(value, set | frozenset):
@@ -73,6 +84,8 @@ class Fingerprint:
             return self.text(list(value.registry.values()))
         if isinstance(value, FunctionType | type):
             return self._definition(value)
+        if is_own_generator(owner := getattr(value, "__self__", None)):  # a compiled method, such as rng.random
+            return self.text((value.__name__, owner))
         if wrapped := getattr(value, "__wrapped__", None):  # lru_cache, numba, staticmethod
             return self.text(wrapped)
         return self.text((type(value), getattr(value, "__name__", None) if callable(value) else None, _state(value)))
@@ -106,7 +119,6 @@ class Fingerprint:
                 scope[name] = holder.cell_contents
         written = _written(steps)
         for name, value in scope.items():
-            refuse_generator(name, value)
             if not (name in written and isinstance(value, _SCRATCH)):
                 yield name, self._members(value, attributes, ())
 
@@ -116,16 +128,6 @@ class Fingerprint:
             return value
         self.modules.add(value.__name__)
         return {key: self._members(each, names, (*outer, value)) for key, each in vars(value).items() if key in names}
-
-
-def refuse_generator(name: str, value: Any) -> None:
-    """Each worker would get a copy of a user's own generator, and all would draw the same numbers."""
-    is_generator = isinstance(value, np.random.Generator | np.random.RandomState | random.Random)
-    if is_generator and id(value) not in GLOBAL_GENERATORS:
-        raise InputError(
-            f"`{name}` is a random generator made outside the study, so results could not be reproduced; "
-            "draw from the `rng` argument instead."
-        )
 
 
 def _imported(steps: list[dis.Instruction], package: str | None) -> dict[str, ModuleType]:
@@ -206,6 +208,12 @@ def _state(value: Any) -> Any:
     return [list(each) if isinstance(each, Iterator) else each for each in reduced[1:]]
 
 
+def generators_in(value: Any) -> list[Any]:
+    fingerprint = Fingerprint(by_name_only=True)
+    fingerprint.text(value)
+    return [each for _, each in fingerprint.generators]
+
+
 def state_digest(value: Any) -> str:
     return Fingerprint(by_name_only=True).text(value)
 
@@ -232,4 +240,6 @@ def is_users(module_name: str | None) -> bool:
 @cache
 def _is_outside_libraries(file: str) -> bool:
     path = Path(file).resolve()
+    if not path.exists() and not Path(file).is_absolute():  # a library's made-up module, as torch.ops is
+        return False
     return "site-packages" not in path.parts and not any(map(path.is_relative_to, _library_folders()))

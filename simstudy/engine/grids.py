@@ -19,6 +19,12 @@ def check_count(cells: int) -> None:
         raise InputError(f"A study can have at most {MAX_CELLS:,} cells, and this one has {cells:,}.")
 
 
+def check_names(names: Iterable[Any], where: str) -> None:
+    for name in names:
+        if not isinstance(name, str):
+            raise InputError(f"The names in {where} must be text, not {name!r}; put it in quotes, or rename it.")
+
+
 def expand(grid: Any) -> list[Row]:
     """One row per cell. A mapping's lists are crossed; a DataFrame or a list of mappings is taken as it is."""
     if grid is None:
@@ -27,9 +33,11 @@ def expand(grid: Any) -> list[Row]:
         grid = grid.to_dict("records")
     if isinstance(grid, list | tuple) and grid and all(isinstance(row, Mapping) for row in grid):
         check_count(len(grid))
+        check_names({name for row in grid for name in row}, "`grid`")
         return [dict(row) for row in grid]
     if not isinstance(grid, Mapping):
         raise InputError(f"`grid` must map each factor to its levels, or be a table of cells, not {grid!r}.")
+    check_names(grid, "`grid`")
     levels = {name: _levels(name, values) for name, values in grid.items()}
     check_count(math.prod(map(len, levels.values())))
     return [dict(zip(levels, values, strict=True)) for values in product(*levels.values())]
@@ -56,9 +64,11 @@ def table_of_cells(base: Row, grid: Any, cases: Mapping[str, Any] | None, forced
     ):
         raise InputError("`cases` must map each case's name to its overrides, with an optional `grid`.")
     forced = forced or {}
+    check_names(base, "the settings")
     rows: list[Row] = []
     for name, case in cases.items() if cases else [(None, None)]:
         overrides = dict(case or {})
+        check_names(overrides, "`cases`")
         own_grid = overrides.pop("grid", None)
         own_rows = expand(_without(own_grid, forced))
         settled = {*forced, *overrides, *(own_grid if isinstance(own_grid, Mapping) else ())}

@@ -8,7 +8,7 @@ from functools import cache
 from importlib import metadata
 from typing import Any
 
-from simstudy.engine.cells import Cell, Job
+from simstudy.engine.cells import Cell, Job, count_cells, makes_data
 from simstudy.engine.describe import digest
 from simstudy.engine.fingerprint import Fingerprint
 from simstudy.engine.grids import check_count
@@ -30,25 +30,25 @@ class Plan:
 
 
 def make_plan(cells: Sequence[Cell], seeds: Sequence[int]) -> Plan:
-    check_count(sum(len(seeds) if cell.seed is None else 1 for cell in cells))
+    check_count(count_cells(cells, len(seeds)))
     plan = Plan({}, [], {}, set())
-    known: dict[tuple[Any, ...], str] = {}  # most cells share their functions, and a fingerprint takes milliseconds
+    known: dict[tuple[Any, ...], tuple[str, str, list[tuple[str, Any]]]] = {}  # a fingerprint takes milliseconds
     for cell in cells:
         identity = tuple((role, id(value)) for role, value in cell.recipe.code.items())
         if identity not in known:
             fingerprint = Fingerprint({"simstudy": __version__})
             for role, value in cell.recipe.code.items():
                 fingerprint.add(role, value)
-            known[identity] = digest(fingerprint.parts)
-            plan.code[known[identity]] = fingerprint.parts
+            making = [fingerprint.parts[f"({role})"] for role in cell.recipe.code if makes_data(role)]
+            known[identity] = digest(fingerprint.parts), digest(making), fingerprint.generators
+            plan.code[known[identity][0]] = fingerprint.parts
             plan.modules.update(fingerprint.modules)
-        code, name = known[identity], digest(cell.settings)
-        own_seeds = seeds if cell.seed is None else [cell.seed]
-        for seed in own_seeds:
-            key = digest([name, code, seed])
-            plan.jobs[key] = Job(key, name + code, code, seed, cell.recipe)
-            factors = {**cell.factors, "seed": seed}
-            plan.cells.append({"key": key, "name": name, "code": code, "factors": factors, "settings": cell.settings})
+        (code, data_code, generators), name = known[identity], digest(cell.settings)
+        for seed in seeds if cell.seed is None else [cell.seed]:
+            key, data = digest([name, cell.method, code, seed]), cell.recipe.needs.data + data_code
+            plan.jobs[key] = Job(key, f"{name}{code}{cell.method!r}", data, seed, cell.recipe, cell.method, generators)
+            listed = {"key": key, "name": name, "method": cell.method, "code": code}
+            plan.cells.append(listed | {"factors": {**cell.factors, "seed": seed}, "settings": cell.settings})
     return plan
 
 
@@ -86,7 +86,7 @@ def check_compatible(manifests: Iterable[Mapping[str, Any]], where: object, reme
         if len(kinds) > 1:
             raise InputError(f"A {' and a '.join(kinds)} study cannot share {where}; {remedy}.")
         for cell in manifest["cells"]:
-            code, earlier = by_cell.setdefault(cell["name"], (cell["code"], manifest))
+            code, earlier = by_cell.setdefault(f"{cell['name']} {cell.get('method')}", (cell["code"], manifest))
             if code != cell["code"] and earlier is manifest:
                 raise InputError("Two cells differ only in functions of the same name; give each its own name.")
             if code != cell["code"]:

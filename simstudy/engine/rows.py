@@ -1,11 +1,13 @@
 """What a user's `analyse` returned, as columns. Text labels a row; everything else must be a number."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from simstudy.engine.cells import Columns
+from simstudy.engine.messages import printable
 from simstudy.errors import InputError
 
 
@@ -14,28 +16,57 @@ class Failure(NamedTuple):
     traceback: str
 
 
-# One call of one method: start, stop, the method's name, its rows, its failure and its warnings.
+# One call of one method: start, stop, its rows, its failure and its warnings.
 # It is a bare tuple because a named one is slower to make, and there is one for every replicate.
-Call = tuple[int, int, str | None, list[dict[str, Any]], Failure | None, str | None]
+Call = tuple[int, int, list[dict[str, Any]], Failure | None, str | None]
 
 ROLES = ("estimate", "estimand", "se", "df", "lower", "upper", "p_value")
-RESERVED = ("cell", "replicate", "failure", "warning")
+CHECKSUM = "data_checksum"
+RESERVED = ("cell", "replicate", "failure", "warning", CHECKSUM)
 MAY_BE_INFINITE = ("lower", "upper", "df")
-_PER_REPLICATE = ("estimate", "lower", "upper", "p_value")  # one number for a batch is a forgotten axis
-_ABSENT: Any = object()
+MALFORMED = "`analyse` must give "  # how the reason begins when a result has the wrong form
+PER_REPLICATE = ("estimate", "lower", "upper", "p_value")  # one number for a batch is a forgotten axis
+AS_TEXT = " (text)"  # ends the name of a column's text, where it also holds numbers
+_ABSENT: Any = type("Absent", (), {})()
+_RESERVED = frozenset(RESERVED)
+_PLAIN = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_, type(None)}
 
 
 def concatenate(pieces: Sequence[tuple[int, Columns]]) -> Columns:
-    """Tables end to end, each given with its length. What one lacks is NaN, or None in a column of text."""
+    """Tables end to end, each given with its length. What one lacks is NaN, or None in a column of text.
+
+    Where a column is numbers in one table and text in another, the text gets a column of its own.
+    """
     if len(pieces) == 1:
         return pieces[0][1]
+    kinds = dict.fromkeys((name, values.dtype == object) for _, columns in pieces for name, values in columns.items())
+    if mixed := {name for name, is_text in kinds if is_text and (name, False) in kinds}:
+        return concatenate([(length, _text_apart(columns, mixed)) for length, columns in pieces])
     joined = {}
-    for name in dict.fromkeys(name for _, columns in pieces for name in columns):
-        is_text = any(columns[name].dtype == object for _, columns in pieces if name in columns)
+    for name, is_text in kinds:
         blank = None if is_text else np.nan
         parts = [columns[name] if name in columns else np.full(length, blank) for length, columns in pieces]
         joined[name] = np.concatenate(parts)
     return joined
+
+
+def _text_apart(columns: Columns, names: set[str]) -> Columns:
+    return {name + AS_TEXT * (name in names and each.dtype == object): each for name, each in columns.items()}
+
+
+def of_one_kind(columns: Columns) -> Columns:
+    """One method's rows, with each column as the kind that it mostly is. A row with the other kind has failed."""
+    for apart in [name for name in columns if name.endswith(AS_TEXT)]:
+        name, texts = apart.removesuffix(AS_TEXT), columns[apart]
+        numbers = columns.get(name, np.full(len(texts), np.nan))
+        is_text, is_number = np.not_equal(texts, None), ~np.isnan(numbers)  # type: ignore[call-overload]
+        if is_number.any() and (name in ROLES or is_number.sum() >= is_text.sum()):
+            kept, odd, reason = numbers, is_text, f"`{name}` is text, where other replicates give a number"
+        else:
+            kept, odd, reason = texts, is_number, f"`{name}` is a number, where other replicates give text"
+        columns = {name if key == apart else key: each for key, each in columns.items()} | {name: kept}
+        columns = fail(columns, np.where(odd, reason, None) if odd.any() else None)  # type: ignore[call-overload]
+    return columns
 
 
 def faults(columns: Mapping[str, np.ndarray], given: Mapping[str, np.ndarray] | None = None) -> np.ndarray | None:
@@ -64,81 +95,143 @@ def faults(columns: Mapping[str, np.ndarray], given: Mapping[str, np.ndarray] | 
     return reasons
 
 
-def _labelled(call: Call) -> list[dict[str, Any]]:
+def fail(columns: Columns, reasons: np.ndarray | None) -> Columns:
+    """The table with these further failures. A row that has failed already keeps its reason."""
+    if reasons is None:
+        return columns
+    earlier = columns.get("failure")
+    return columns | {"failure": reasons if earlier is None else np.where(earlier.astype(bool), earlier, reasons)}
+
+
+def _taken(name: str) -> InputError:
+    return InputError(f"`{name}` is the name of one of simstudy's own columns; return another name.")
+
+
+def _name(key: object) -> str:
+    if str(key).endswith(AS_TEXT):
+        raise _taken(str(key))
+    return printable(str(key))
+
+
+def _labelled(call: Call, method: str | None) -> list[dict[str, Any]]:
     """A call's rows with its method and warning, then a row for its failure."""
-    _, _, method, rows, failure, warning = call
+    _, _, rows, failure, warning = call
+    reason = failure and failure.reason
     for row in rows:
-        for name in RESERVED:
-            if name in row:
-                raise InputError(f"`{name}` is the name of one of simstudy's own columns; return another name.")
+        if not _RESERVED.isdisjoint(row):
+            raise _taken(next(name for name in RESERVED if name in row))
     if len(rows) > 1:
-        labels = {tuple((name, value) for name, value in row.items() if isinstance(value, str)) for row in rows}
+        labels = {frozenset((name, value) for name, value in row.items() if isinstance(value, str)) for row in rows}
         if len(labels) < len(rows):
-            raise InputError("`analyse` gave two rows with the same labels; name each, as in target='slope'.")
-    if failure or not rows:
-        rows = [*rows, {"failure": failure.reason if failure else "analyse gave no result"}]
+            rows, reason = [], f"{MALFORMED}no two rows with the same labels; name each, as in target='slope'"
+    if reason or not rows:
+        rows = [*rows, {"failure": reason or "analyse gave no result"}]
     if method is not None:
-        rows = [{"method": method, **row} for row in rows]
+        rows = [_of_method(row, method) if "method" in row else {"method": method, **row} for row in rows]
     return [{**row, "warning": warning} for row in rows] if warning else rows
 
 
-def scalar_columns(calls: Sequence[Call]) -> Columns:
-    """A number that a row lacks is NaN, which unlike a NaN that was returned is no failure."""
+def _of_method(row: dict[str, Any], method: str) -> dict[str, Any]:
+    """A named method's row that has a `method` of its own, which must not replace that name."""
+    if isinstance(row["method"], str) and row["method"] == method:
+        return row
+    name = "method_returned"
+    while name in row:
+        name += "_returned"
+    return {"method": method} | {name if key == "method" else key: value for key, value in row.items()}
+
+
+def scalar_columns(calls: Sequence[Call], method: str | None) -> Columns:
+    """A number that a row lacks is NaN, which unlike a NaN that was returned is never a failure."""
     rows: list[dict[str, Any]] = []
     replicates: list[int] = []
     for call in calls:
-        new = _labelled(call)
+        new = _labelled(call, method)
         rows += new
         replicates += [call[0]] * len(new)
     columns: Columns = {"replicate": np.array(replicates, np.int64)}
-    present = {}
+    given, malformed = {}, np.full(len(rows), None)
     layouts = dict.fromkeys(map(tuple, rows))
-    for name in dict.fromkeys(name for names in layouts for name in names):
-        values = [row.get(name, _ABSENT) for row in rows]
+    for key in dict.fromkeys(key for keys in layouts for key in keys):
+        name, values = _name(key), [row.get(key, _ABSENT) for row in rows]
         kinds = set(map(type, values))
-        if any(issubclass(kind, str) for kind in kinds):
-            if not all(issubclass(kind, str) or kind in (object, type(None)) for kind in kinds):
-                raise InputError(f"`{name}` is text in some replicates and a number in others; keep to one kind.")
-            columns[str(name)] = np.array([str(each) if isinstance(each, str) else None for each in values], object)
-            continue
-        if object in kinds:  # the type of _ABSENT
-            present[str(name)] = np.array([each is not _ABSENT for each in values])
+        if type(_ABSENT) in kinds:
+            given[name] = np.array([each is not _ABSENT for each in values])
             values = [None if each is _ABSENT else each for each in values]
-        columns[str(name)] = _numbers(name, values, (len(rows),), "a single number or text; yield a row for each")
-    return _flag_non_finite(columns, present)
+        numbers, texts, bad = _column(values, kinds - {type(_ABSENT)})
+        if numbers is not None and (texts is None or name in ROLES or not np.isnan(numbers).all()):
+            columns[name] = numbers
+        if texts is not None:
+            columns[name + AS_TEXT * (name in columns)] = texts
+            given[name] = given.get(name, True) & np.equal(texts, None)  # type: ignore[call-overload]
+        malformed[bad] = f"{MALFORMED}`{name}` as a single number or text; yield a row for each"
+    return fail(fail(columns, malformed if malformed.any() else None), faults(columns, given))
 
 
-def vector_columns(calls: Sequence[Call], batch: int) -> Columns:
+def _column(values: list[Any], kinds: set[type]) -> tuple[np.ndarray | None, np.ndarray | None, list[int]]:
+    """The numbers and the texts, each None if there are none; and the positions of values that are neither."""
+    if kinds <= _PLAIN:
+        with suppress(OverflowError):
+            return np.array(values, np.float64), None, []
+    if kinds == {str}:
+        shown = {each: each and printable(each) for each in set(values)}
+        return None, np.array([shown[each] for each in values], object), []
+    texts = [printable(str(each)) if isinstance(each, str) else None for each in values]
+    converted = [None if isinstance(each, str) else _number(each) for each in values]
+    numbers = np.array([None if each is _ABSENT else each for each in converted], np.float64)
+    bad = [position for position, each in enumerate(converted) if each is _ABSENT]
+    if texts.count(None) == len(texts):
+        return numbers, None, bad
+    return numbers, np.array(texts, object), bad
+
+
+def _number(value: Any) -> Any:
+    """A float, or _ABSENT for what is no single real number. Every library's "missing" is NaN."""
+    if value is None or value is np.ma.masked or type(value).__name__ in ("NAType", "NaTType"):
+        return np.nan
+    try:
+        single = value.item() if hasattr(value, "item") else np.asarray(value).item()
+        return _ABSENT if isinstance(single, str | bytes) else float(single)
+    except Exception:
+        return _ABSENT
+
+
+def vector_columns(calls: Sequence[Call], method: str | None, batch: int) -> Columns:
     """The same for a vectorised pair, whose numbers are arrays over the whole batch."""
     pieces = []
     for call in calls:
         start, stop = call[:2]
-        for row in _labelled(call):
-            columns = {"replicate": np.arange(start, stop)}
-            for name, value in row.items():
+        for row in _labelled(call, method):
+            columns, malformed = {"replicate": np.arange(start, stop)}, None
+            for key, value in row.items():
+                name = _name(key)
                 if isinstance(value, str):
-                    columns[str(name)] = np.full(stop - start, value, object)
+                    columns[name] = np.full(stop - start, printable(value), object)
+                elif (values := _batch_of_numbers(name, value, batch)) is not None:
+                    columns[name] = values[start % batch :][: stop - start]
                 else:
-                    values = np.full(batch, value) if np.ndim(value) == 0 and name not in _PER_REPLICATE else value
-                    values = _numbers(name, values, (batch,), f"text, or one number for each of `size` = {batch}")
-                    columns[str(name)] = values[start % batch :][: stop - start]
-            pieces.append((stop - start, _flag_non_finite(columns, {})))
-    joined = concatenate(pieces)
-    if (np.diff(joined["replicate"]) < 0).any():
-        order = np.argsort(joined["replicate"], kind="stable")
-        return {name: values[order] for name, values in joined.items()}
-    return joined
+                    reason = f"{MALFORMED}`{name}` as text, or one number for each of `size` = {batch}"
+                    malformed = np.full(stop - start, reason, object)
+            pieces.append((stop - start, fail(fail(columns, malformed), faults(columns))))
+    return in_order(concatenate(pieces))
 
 
-def _numbers(name: str, values: Any, shape: tuple[int], expected: str) -> np.ndarray:
+def _batch_of_numbers(name: str, value: Any, batch: int) -> np.ndarray | None:
     try:
-        return np.array(values, np.float64).reshape(shape)
-    except (TypeError, ValueError):
-        raise InputError(f"`analyse` must give `{name}` as {expected}.") from None
+        if np.iscomplexobj(value):
+            return None
+        if np.ndim(value) == 0 and name not in PER_REPLICATE:
+            return np.full(batch, _number(value), np.float64)
+        if np.ma.isMaskedArray(value):
+            value = np.ma.filled(value.astype(np.float64), np.nan)
+        return np.array(value, np.float64).reshape(batch)
+    except (TypeError, ValueError, OverflowError):
+        return None
 
 
-def _flag_non_finite(columns: Columns, present: dict[str, np.ndarray]) -> Columns:
-    if (reasons := faults(columns, present)) is not None:
-        earlier = columns.get("failure")
-        columns["failure"] = reasons if earlier is None else np.where(earlier.astype(bool), earlier, reasons)
-    return columns
+def in_order(columns: Columns) -> Columns:
+    """The rows by replicate, and within one as they were."""
+    if not (np.diff(columns["replicate"]) < 0).any():
+        return columns
+    order = np.argsort(columns["replicate"], kind="stable")
+    return {name: values[order] for name, values in columns.items()}

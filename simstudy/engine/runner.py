@@ -15,8 +15,11 @@ from simstudy.engine.blocks import Done
 from simstudy.engine.cells import Job, Output
 from simstudy.engine.progress import Report, progress
 from simstudy.engine.remote import Death
+from simstudy.engine.rows import MALFORMED
 from simstudy.engine.schedule import TRIAL_REPLICATES, Block, Lane, Range, gaps, make_lanes, next_wave
+from simstudy.engine.store import Store
 from simstudy.engine.writer import Writer
+from simstudy.errors import InputError
 
 log = logging.getLogger("simstudy")
 
@@ -32,12 +35,14 @@ class Runner:
 
     writer: Writer
     pool: Pool
-    label: Callable[[str], str]  # a cell's key to its name in words
+    label: Callable[[str], str] | None  # a job's key to its name in words; None announces nothing
     show_progress: bool = True
-    stopped: dict[str, str] = field(default_factory=dict)  # cells given up on, with a traceback
-    _proven: set[str] = field(default_factory=set)  # cells that need no trial, or have passed it
-    _tracebacks: dict[str, str | None] = field(default_factory=dict)  # the first of each cell that has run
-    _announced: set[str] = field(default_factory=set)
+    stopped: dict[str, str] = field(default_factory=dict)  # jobs given up on, with a traceback
+    _proven: set[str] = field(default_factory=set)  # jobs that need no trial, or have passed it
+    _tracebacks: dict[str, str | None] = field(default_factory=dict)  # the first of each job that has run
+    _malformed: dict[str, str | None] = field(default_factory=dict)  # why, while a job's every result has been
+    _working: set[str | None] = field(default_factory=set)  # the methods that have had a success
+    _announced: set[tuple[str | None, str]] = field(default_factory=set)
     _done: int = 0
 
     def fill(self, jobs: Sequence[Job], wanted: Range) -> None:
@@ -47,20 +52,23 @@ class Runner:
         jobs = [job for job in jobs if job.key not in self.stopped]
         missing = {job.key: gaps(wanted, store.ranges(job.key)) for job in jobs}
         self._proven |= {job.key for job in jobs if not job.recipe.needs.is_python or store.has_success(job.key)}
+        self._working |= {job.method for job in jobs if job.key in self._proven}
         lanes = make_lanes(jobs, missing)
         for lane in lanes:
             if any(job.key not in self._proven for job in lane.jobs):
                 lane.hold_at = math.ceil((first + TRIAL_REPLICATES) / lane.needs.unit) * lane.needs.unit
-        total = sum(lane.left * len(lane.jobs) for lane in lanes)
+        self.run(lanes)
+        if last > first:
+            self._give_up([job for job in jobs if job.key not in self._proven and job.key not in self.stopped])
+        self.writer.flush()
+
+    def run(self, lanes: Sequence[Lane]) -> None:
         self._done = 0
-        with progress(total, self.show_progress) as report:
+        with progress(sum(lane.left * len(lane.jobs) for lane in lanes), self.show_progress) as report:
             queue = deque(lanes)
             while queue := self._after_trials(queue):
                 left = self._seconds_left(queue)
                 self._run_wave(next_wave(queue, self.pool.workers, self.pool.block_seconds), report, left)
-        if last > first:
-            self._give_up([job for job in jobs if job.key not in self._proven and job.key not in self.stopped])
-        self.writer.flush()
 
     def _after_trials(self, lanes: deque[Lane]) -> deque[Lane]:
         """Release the lanes that have proved themselves, and drop the jobs whose trial replicates all failed."""
@@ -75,6 +83,8 @@ class Runner:
 
     def _give_up(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
+            if job.method not in self._working and (reason := self._malformed.get(job.key)):
+                raise InputError(f"{reason}{'' if job.method is None else f' (in `{job.method}`)'}.")
             self.stopped[job.key] = self._tracebacks.get(job.key, _STORED) or _NO_TRACEBACK
 
     def _seconds_left(self, lanes: deque[Lane]) -> float | None:
@@ -116,7 +126,9 @@ class Runner:
             return [_struck(block)]
         replicates = np.arange(block.start, block.stop)
         failures = np.full(len(replicates), f"the replicate {death.reason}", object)
-        self._keep(block.jobs[0], block, Output({"replicate": replicates, "failure": failures}))
+        (job,) = block.jobs
+        method = {} if job.method is None else {"method": np.full(len(replicates), job.method, object)}
+        self._keep(job, block, Output({"replicate": replicates, **method, "failure": failures}))
         return []
 
     def _accept(self, block: Block, done: Done) -> None:
@@ -130,18 +142,32 @@ class Runner:
         self._done += block.stop - block.start
         if job.key not in self._proven and output.successes:
             self._proven.add(job.key)
+            self._working.add(job.method)
+        if job.key not in self._proven and self._malformed.get(job.key, True):
+            reasons = output.replicates["failure"]
+            self._malformed[job.key] = reasons[0] if all(each.startswith(MALFORMED) for each in reasons) else None
         self._tracebacks[job.key] = self._tracebacks.get(job.key) or output.traceback
         for kind in ("failure", "warning"):
             if kind in output.replicates:
                 self._announce(job, kind, output.replicates)
 
     def _announce(self, job: Job, kind: str, replicates: Mapping[str, np.ndarray]) -> None:
-        for replicate, message in zip(replicates["replicate"], replicates[kind], strict=True):
-            if len(self._announced) >= _MOST_ANNOUNCEMENTS:
+        for replicate, text in zip(replicates["replicate"], replicates[kind], strict=True):
+            if len(self._announced) >= _MOST_ANNOUNCEMENTS or not self.label:
                 return
-            if message is not None and message not in self._announced:
-                self._announced.add(message)
-                log.warning("%s in replicate %d of %s: %s", kind.capitalize(), replicate, self.label(job.key), message)
+            for message in () if text is None else text.split("\n") if kind == "warning" else [text]:
+                if (job.method, message) not in self._announced:
+                    self._announced.add((job.method, message))
+                    place = f"replicate {replicate} of {self.label(job.key)}"
+                    log.warning("%s in %s: %s", kind.capitalize(), place, message)
+
+
+def sample(pool: Pool, jobs: Sequence[Job], wanted: Mapping[str, list[Range]]) -> Store:
+    """Some replicates of each job, computed quietly and kept in memory."""
+    runner = Runner(Writer(Store(), None), pool, None, show_progress=False)
+    runner.run(make_lanes(jobs, wanted))
+    runner.writer.flush()
+    return runner.writer.store
 
 
 def _struck(block: Block) -> Block:

@@ -9,7 +9,7 @@ from simstudy.engine.cells import Job, Needs
 Range = tuple[int, int]
 
 TRIAL_REPLICATES = 50  # Python code must succeed once among its first this many
-_JOBS_PER_LANE = 16
+_JOBS_PER_LANE, _PYTHON_JOBS_PER_LANE = 16, 128  # a user's `generate` may cost more than any method
 _LANE_BYTES = 64e6
 _SLOW_SECONDS = 1e-2  # beside such a fit a shared draw saves nothing, and apart the cells prepare in parallel
 _ROWS_PER_BLOCK = 2**17
@@ -105,10 +105,11 @@ def make_lanes(jobs: Iterable[Job], missing: Mapping[str, list[Range]]) -> list[
     for job in jobs:
         needs = job.recipe.needs
         if missing[job.key]:
-            lanes = groups[job.seed, job.code, needs.data, needs.divisible, needs.is_python, *missing[job.key]]
+            lanes = groups[job.seed, job.data, needs.divisible, needs.is_python, *missing[job.key]]
             size = needs.prepared_bytes + sum(other.recipe.needs.prepared_bytes for other in lanes[-1])
             is_slow = (needs.seconds or 0) > _SLOW_SECONDS
-            if lanes[-1] and (is_slow or len(lanes[-1]) == _JOBS_PER_LANE or size > _LANE_BYTES):
+            most = _PYTHON_JOBS_PER_LANE if needs.is_python else _JOBS_PER_LANE
+            if lanes[-1] and (is_slow or len(lanes[-1]) == most or size > _LANE_BYTES):
                 lanes.append([])
             lanes[-1].append(job)
     return [Lane(tuple(jobs), deque(missing[jobs[0].key])) for lanes in groups.values() for jobs in lanes]

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,11 +20,11 @@ import pyarrow.parquet as pq
 
 from simstudy.engine.cells import Columns
 from simstudy.engine.describe import digest
-from simstudy.engine.rows import concatenate
+from simstudy.engine.rows import AS_TEXT, concatenate, of_one_kind
 from simstudy.engine.schedule import Range
 from simstudy.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 TABLES = ("cells", "replicates", "points", "samples")
 _CHECKING_THREADS = 4  # checksums are most of the time that opening takes, and they release the GIL
 
@@ -36,10 +37,12 @@ class Part:
 
     tables: Mapping[str, Any]
 
-    def column_names(self, table: str) -> list[str]:
-        source = self.tables[table]
+    @cached_property
+    def is_text(self) -> dict[str, bool]:
+        """By the name of each column of the replicates."""
+        source = self.tables["replicates"]
         schema = pq.read_schema(source) if isinstance(source, Path) else source.schema
-        return _wanted(schema.names, None)
+        return {each.name: pa.types.is_string(each.type) for each in schema if each.name != "cell"}
 
     def read(self, table: str, first: int, last: int, columns: Sequence[str] | None) -> Columns:
         """Rows `first` to `last` of those of the `columns` that the table has."""
@@ -55,7 +58,7 @@ class Part:
 
 
 def _wanted(names: Iterable[str], columns: Sequence[str] | None) -> list[str]:
-    return [name for name in names if name != "cell" and (columns is None or name in columns)]
+    return [name for name in names if name != "cell" and (columns is None or name.removesuffix(AS_TEXT) in columns)]
 
 
 def _to_numpy(column: pa.ChunkedArray) -> np.ndarray:
@@ -76,6 +79,12 @@ class Stretch(NamedTuple):
     successes: int
     part: Part
     rows: Mapping[str, Range]
+    columns: Sequence[str] | None  # of the replicates, if the part's other cells have others
+    checksum: float | None  # of replicate 0's data
+
+    @property
+    def column_names(self) -> list[str]:
+        return [name.removesuffix(AS_TEXT) for name in self.columns or self.part.is_text]
 
 
 @dataclass
@@ -93,9 +102,9 @@ class Store:
         for block in blocks:
             rows = {table: (offsets[table], offsets[table] + count) for table, count in block["rows"].items()}
             offsets |= {table: last for table, (_, last) in rows.items()}
-            self._stretches[block["cell"]].append(
-                Stretch(block["start"], block["stop"], block["successes"], part, rows)
-            )
+            counts = block["start"], block["stop"], block["successes"]
+            stretch = Stretch(*counts, part, rows, block.get("columns"), block.get("checksum"))
+            self._stretches[block["cell"]].append(stretch)
 
     def ranges(self, key: str) -> list[Range]:
         return [(stretch.start, stretch.stop) for stretch in self._stretches.get(key, ())]
@@ -120,10 +129,10 @@ class Store:
                 covered = stretch.stop
         return found
 
-    def column_names(self, table: str, keys: Iterable[str]) -> list[str]:
-        """The columns that `read` would give for any of these cells."""
-        parts = dict.fromkeys(each.part for key in keys for each, _ in self._distinct(key) if table in each.rows)
-        return list(dict.fromkeys(name for part in parts for name in part.column_names(table)))
+    def column_names(self, keys: Iterable[str]) -> list[str]:
+        """The columns of these cells' replicates."""
+        names = dict.fromkeys(name for key in keys for each, _ in self._distinct(key) for name in each.column_names)
+        return sorted(names, key=_rank)
 
     def read(self, table: str, keys: Iterable[str], columns: Sequence[str] | None = None) -> dict[str, Columns]:
         """Each cell's rows of a table, in the order of its replicates. Each part is opened once."""
@@ -135,6 +144,8 @@ class Store:
                 spans[stretch.part].append(stretch.rows[table])
                 overlaps |= new > stretch.start
         needed = [*columns, "replicate"] if columns is not None and overlaps else columns
+        if needed is not None and "failure" in needed:
+            needed = [*needed, *_of_both_kinds(spans)]
         loaded = {}
         for part, rows in spans.items():
             first, last = min(rows)[0], max(rows)[1]
@@ -145,9 +156,31 @@ class Store:
             first, last = (row - offset for row in stretch.rows[table])
             if new > stretch.start and "replicate" in values:
                 first += int(np.searchsorted(values["replicate"][first:last], new))
-            return last - first, {name: column[first:last] for name, column in values.items()}
+            names: Iterable[str] = values
+            if table == "replicates" and stretch.columns:
+                own = [*stretch.columns, "failure"]
+                names = [each for name in own for each in (name, name + AS_TEXT) if each in values]
+            return last - first, {name: values[name][first:last] for name in names}
 
-        return {key: concatenate([piece(*pair) for pair in plan]) for key, plan in plans.items()}
+        tables = {key: concatenate([piece(*pair) for pair in plan]) for key, plan in plans.items()}
+        if table != "replicates":
+            return tables
+        return {key: _events_last(of_one_kind(each)) for key, each in tables.items()}
+
+
+def _of_both_kinds(parts: Iterable[Part]) -> set[str]:
+    """The columns that hold text somewhere and numbers somewhere, and so may fail a row."""
+    kinds = {(name.removesuffix(AS_TEXT), is_text) for part in parts for name, is_text in part.is_text.items()}
+    return {name for name, is_text in kinds if is_text and (name, False) in kinds}
+
+
+def _rank(name: str) -> int:
+    return {"failure": 1, "warning": 2}.get(name, 0)
+
+
+def _events_last(columns: Columns) -> Columns:
+    """So that the order of the columns does not depend on the block in which something first went wrong."""
+    return {name: columns[name] for name in sorted(columns, key=_rank)}
 
 
 def _checksum(path: Path) -> str:

@@ -2,9 +2,11 @@
 
 import copy
 import hashlib
+import pickle
 import random
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 from warnings import WarningMessage
@@ -23,8 +25,30 @@ def global_generator(position: int) -> Any:
     return list(GLOBAL_GENERATORS.values())[position]
 
 
-def deep_copy(value: Any) -> Any:
-    return copy.deepcopy(value, dict(GLOBAL_GENERATORS))
+def deep_copy(value: Any, shared: Iterable[Any] = ()) -> Any:
+    """A copy that still holds the global generators themselves, and any objects that are `shared`."""
+    return copy.deepcopy(value, GLOBAL_GENERATORS | {id(each): each for each in shared})
+
+
+def _torch_generator() -> Any:
+    """PyTorch's global generator, if PyTorch is loaded."""
+    return getattr(sys.modules.get("torch"), "default_generator", None)
+
+
+def is_own_generator(value: Any) -> bool:
+    """Whether this is a generator with a state, other than the global ones."""
+    if isinstance(value, np.random.Generator | np.random.BitGenerator | np.random.RandomState | np.random.SeedSequence):
+        return id(value) not in GLOBAL_GENERATORS
+    if isinstance(value, random.Random):
+        return id(value) not in GLOBAL_GENERATORS and not isinstance(value, random.SystemRandom)
+    return (torch := _torch_generator()) is not None and type(value) is type(torch) and value is not torch
+
+
+def generator_state(generator: Any) -> bytes:
+    """Bytes that change whenever the generator is drawn from, or spawns another."""
+    if type(generator) is type(_torch_generator()):
+        return generator.get_state().numpy().tobytes()
+    return pickle.dumps(generator)
 
 
 def batch_size(n: int) -> int:
@@ -61,6 +85,7 @@ class Scope:
     seeds_globals: bool = False
     globals_used: bool = False
     warnings: list[WarningMessage] = field(default_factory=list)
+    untimed: Callable[[], AbstractContextManager[Any]] = nullcontext  # for work that is no replicate's own
     _seeded_state: Any = None
 
     @property
@@ -72,35 +97,54 @@ class Scope:
         return np.random.Generator(np.random.SFC64(name))
 
     def enter(self, purpose: str) -> None:
-        """Call before users' code: it gives NumPy's and Python's global generators a stream of their own."""
+        """Call before users' code: it gives the global generators a stream of their own."""
         if self.seeds_globals:
             self.check_globals()
-            words = _Name(f"{self.seed}/{self.stream}/global {purpose}/{self.batch}").generate_state(8)
+            words = _Name(f"{self.seed}/{self.stream}/global {purpose}/{self.batch}").generate_state(10)
             np.random.seed(words[:4])
-            random.seed(words[4:].tobytes())
-            self._seeded_state = None if self.globals_used else _global_state()
+            random.seed(words[4:8].tobytes())
+            _seed_torch(int.from_bytes(words[8:].tobytes(), "little"))
+            self._seeded_state = None if self.globals_used else global_state()
+
+    def forget_seeding(self) -> None:
+        """Another scope has seeded the global generators, so it is no longer known that they go unused."""
+        self.globals_used = True
 
     def check_globals(self) -> bool:
         """Whether anything has drawn from a global generator since this scope first seeded them."""
         if self._seeded_state is not None and not self.globals_used:
-            self.globals_used = self._seeded_state != _global_state()
+            self.globals_used = self._seeded_state != global_state()
         return self.globals_used
 
 
-def _global_state() -> tuple[Any, ...]:
+def _seed_torch(seed: int) -> None:
+    """As `torch.manual_seed`, without the record of the stack that it keeps for each device not yet in use."""
+    if generator := _torch_generator():
+        generator.manual_seed(seed)
+        if sys.modules["torch"].cuda.is_initialized():
+            sys.modules["torch"].cuda.manual_seed_all(seed)
+
+
+def global_state() -> tuple[Any, ...]:
+    """The states of NumPy's, Python's and PyTorch's global generators."""
     state: Any = np.random.get_state(legacy=False)
     words = {name: np.asarray(value).tolist() for name, value in state["state"].items()}
-    return words, state["has_gauss"], random.getstate()
+    torch = _torch_generator()
+    return (words, state["has_gauss"]), random.getstate(), torch and generator_state(torch)
 
 
 @contextmanager
 def globals_borrowed() -> Iterator[None]:
     """Seed the global generators alike in every process, and afterwards leave them as the user had them."""
-    numpy_state, python_state = np.random.get_state(legacy=False), random.getstate()
+    numpy_state, python_state, torch = np.random.get_state(legacy=False), random.getstate(), _torch_generator()
+    torch_state = torch and torch.get_state()
     np.random.seed(0)
     random.seed(0)
+    _seed_torch(0)
     try:
         yield
     finally:
         np.random.set_state(numpy_state)
         random.setstate(python_state)
+        if torch:
+            torch.set_state(torch_state)

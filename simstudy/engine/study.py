@@ -1,13 +1,14 @@
 """A study is two functions and a grid."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 from simstudy.engine.binding import Signature, Step, signature
-from simstudy.engine.cells import Cell, Needs
+from simstudy.engine.cells import Cell, Needs, count_cells
 from simstudy.engine.describe import describe, digest
-from simstudy.engine.fingerprint import refuse_generator
-from simstudy.engine.grids import Row, table_of_cells
+from simstudy.engine.grids import Row, check_names, table_of_cells
+from simstudy.engine.messages import printable
 from simstudy.engine.pairs import Pair
 from simstudy.errors import InputError, number, unknown, whole
 
@@ -77,7 +78,7 @@ class Study:
         self.claims = tuple(claims)
 
     def __repr__(self) -> str:
-        return f"<{self.kind} study of {len(self.cells)} cells and {len(self.claims)} claims>"
+        return f"<{self.kind} study of {count_cells(self.cells)} cells and {len(self.claims)} claims>"
 
 
 def split_seed(row: Row) -> tuple[Row, int | None]:
@@ -99,28 +100,33 @@ def _named_methods(analyse: Any) -> dict[Any, Function]:
         return {None: analyse}
     if not analyse:
         raise InputError("`analyse` is an empty dict; give it at least one method.")
-    return {str(name): function for name, function in analyse.items()}
+    methods = {printable(str(name)): function for name, function in analyse.items()}
+    if len(methods) < len(analyse):
+        raise InputError(f"Two of the methods {list(analyse)} have the same name as text; rename one.")
+    return methods
 
 
 def _pair_cells(generate: Function, analyse: Any, rows: Sequence[Row], fixed: Row, batch: int) -> list[Cell]:
     methods = _named_methods(analyse)
     factors = list(dict.fromkeys(name for row in rows for name in row if name != "seed"))
     size = {"size": batch} if batch else {}
-    for name in factors:
-        if name in fixed or name in size or name in ("rng", "reps", "replicate"):
-            raise InputError(f"`{name}` cannot be a factor, because the name is taken; rename it.")
-    for name, value in fixed.items():
-        refuse_generator(name, value)
+    check_names(fixed, "`fixed`")
+    for name in [*factors, *fixed]:
+        is_factor = name in factors
+        if name in size or name == "rng" or (is_factor and name in (*fixed, "reps", "replicate")):
+            raise InputError(f"`{name}` cannot be {'a factor' if is_factor else 'fixed'}, as it is taken; rename it.")
     making = signature(generate, "generate", [*factors, *fixed, *size])
-    reading = {name: signature(function, name or "analyse", ()) for name, function in methods.items()}
+    roles = {name: "analyse" if name is None else f"analyse.{name}" for name in methods}
+    reading = {name: signature(function, roles[name], ()) for name, function in methods.items()}
     if batch and "size" not in making.takes:
         raise InputError("A vectorised `generate` must take `size`, the number of data sets to make.")
-    signatures = {"generate": making} | {name or "analyse": each for name, each in reading.items()}
+    signatures = {"generate": making} | {roles[name]: each for name, each in reading.items()}
     _check_all_taken([name for name in [*factors, *fixed] if name != "case"], list(signatures.values()))
 
-    study = {"study.generate": describe(generate), "study.analyse": describe(analyse), "study.vectorised": batch}
+    study = {"study.generate": describe(generate), "study.vectorised": batch}
+    if None in methods:
+        study["study.analyse"] = describe(analyse)
     common = {name: describe(value) for name, value in fixed.items()} | study
-    code = {"generate": generate, "analyse": analyse, "fixed": fixed}
     takes_case = any("case" in each.takes for each in signatures.values())
     cells = []
     for row, seed in map(split_seed, rows):
@@ -131,11 +137,18 @@ def _pair_cells(generate: Function, analyse: Any, rows: Sequence[Row], fixed: Ro
         settings = {name: shown[name] for name in levels}
         stream = digest(making.pick(settings))
         needs = Needs(stream, data=stream, batch=batch or 1, divisible=not batch)
-        steps = tuple(Step(methods[name], each.pick(values), each, name) for name, each in reading.items())
-        objects = {name: value for name, value in levels.items() if not isinstance(value, str | int | float | None)}
-        pair = Pair(Step(generate, making.pick(values), making), steps, needs, bool(batch), code | objects)
-        cells.append(Cell(shown, settings | common, pair, seed))
+        generator = Step(generate, making.pick(values), making)
+        for name, each in reading.items():
+            analyser = Step(methods[name], each.pick(values), each)
+            code = {"generate": generate, "analyse": methods[name]} | _objects("generate", generator)
+            pair = Pair(generator, analyser, name, needs, bool(batch), code | _objects("analyse", analyser))
+            cells.append(Cell(shown, settings | common, pair, seed, name))
     return cells
+
+
+def _objects(role: str, step: Step) -> Row:
+    """The arguments that are more than a number or a word, and so may hold code or data of their own."""
+    return {f"{role}.{name}": each for name, each in step.keywords.items() if not isinstance(each, str | Real | None)}
 
 
 def _check_all_given(values: Row, signatures: Mapping[str, Signature]) -> None:

@@ -10,6 +10,8 @@ from typing import Any
 
 import pandas as pd
 
+from simstudy.analysis.catalogue import catalogue
+from simstudy.analysis.cells import replicate_count
 from simstudy.engine.writer import write_atomically
 from simstudy.report import layout
 from simstudy.report.html import TEMPLATES, render
@@ -37,13 +39,13 @@ def write_report(results: Source, folder: Path) -> Path:
     constants = _constants(summary)
     has_failures = summary["n_failed"].any()
     has_warnings = "n_warned" not in summary or summary["n_warned"].any()
-    keys = {cell["key"] for manifest in manifests for cell in manifest["cells"]}
+    distinct = {entry.keys: entry for entry in catalogue(manifests)}
     page = render(
         TEMPLATES / "report.html",
         title=", ".join(experiments) or ("Regression study" if results.kind == "regression" else "Simulation study"),
         descriptions=list(dict.fromkeys(origin["description"] for origin in origins if origin.get("description"))),
-        cells=len(keys),
-        replicates=sum(map(results.store.count, keys)),
+        cells=len(distinct),
+        replicates=sum(replicate_count(results.store, entry) for entry in distinct.values()),
         seeds=summary["seed"].nunique(),
         verdicts=results.verdicts().to_dict("records") if results.claims else [],
         pictures=_save_figures(results, folder / "figures"),

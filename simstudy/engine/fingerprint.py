@@ -240,6 +240,4 @@ def is_users(module_name: str | None) -> bool:
 @cache
 def _is_outside_libraries(file: str) -> bool:
     path = Path(file).resolve()
-    if not path.exists() and not Path(file).is_absolute():  # a library's made-up module, as torch.ops is
-        return False
     return "site-packages" not in path.parts and not any(map(path.is_relative_to, _library_folders()))

@@ -1,13 +1,11 @@
 """Where blocks run: joblib's threads or processes, or a Dask cluster."""
 
-import os
-import sys
 import threading
 import uuid
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from queue import SimpleQueue
@@ -17,8 +15,11 @@ from joblib import Parallel, delayed, effective_n_jobs, parallel_config
 
 from simstudy.engine.blocks import Done, Prepared, run_block
 from simstudy.engine.cells import Job
+from simstudy.engine.cluster import Cluster, active_client, connect
 from simstudy.engine.limits import one_thread
-from simstudy.engine.remote import Death, Parcel, pack, run_parcel, start_worker, this_process
+from simstudy.engine.packing import pack
+from simstudy.engine.processes import can_start_processes, retire_workers, run_numbered, worker_arguments, workers_with
+from simstudy.engine.remote import Death, Parcel, this_process
 from simstudy.engine.schedule import Block
 from simstudy.errors import InputError, number, one_of
 
@@ -82,11 +83,18 @@ def open_pool(resources: Resources, jobs: Sequence[Job], modules: set[str]) -> A
         return Parcel(run_id, sender, contents, block.start, block.stop, resources.timeout, block.strikes > 0)
 
     backend = resources.backend
-    if backend == "dask" or not isinstance(backend, str) or (backend == "auto" and _active_client()):
-        return _dask_pool(resources, parcel)
+    if backend == "dask" or not isinstance(backend, str) or (backend == "auto" and active_client()):
+        return _dask_pool(resources, parcel, run_id)
     is_python = any(job.recipe.needs.is_python for job in jobs)
     if backend == "processes" or resources.timeout or (backend == "auto" and is_python and resources.workers > 1):
-        return _process_pool(resources, parcel)
+        if can_start_processes():
+            return _process_pool(resources, parcel)
+        if resources.timeout:
+            raise InputError(
+                "`timeout` needs worker processes, which joblib cannot start from here (a daemonic process, such as "
+                "a worker of `multiprocessing.Pool` or Dask); run the study from the main process, or drop `timeout`."
+            )
+        return _this_thread()
     return _thread_pool(resources.workers) if resources.workers > 1 else _this_thread()
 
 
@@ -148,25 +156,23 @@ def _thread_pool(workers: int) -> Iterator[Pool]:
             _abandon(calls)
 
 
-def _numbered(index: int, parcel: Parcel) -> tuple[int, Done | Death]:
-    return index, run_parcel(parcel)
-
-
 @contextmanager
 def _process_pool(resources: Resources, parcel: Callable[[Block], Parcel]) -> Iterator[Pool]:
-    workers = resources.workers
+    workers, arguments = resources.workers, worker_arguments()
 
     def run(blocks: Sequence[Block]) -> Outcomes:
         # joblib keeps its worker processes from call to call, and replaces them after a death. Asked for
         # one worker it would use this process, which cannot be stopped: so ask for two, and feed one.
         waves = [blocks] if workers > 1 else [[block] for block in blocks]
         for wave in waves:
-            with parallel_config("loky", inner_max_num_threads=1, initializer=start_worker, initargs=(os.getpid(),)):
+            with workers_with(arguments):
                 parallel = Parallel(max(workers, 2), return_as="generator_unordered", batch_size=1)
             calls = None
             try:
-                calls = parallel([delayed(_numbered)(index, parcel(block)) for index, block in enumerate(wave)])
-                for index, outcome in calls:
+                calls = parallel([delayed(run_numbered)(index, parcel(block)) for index, block in enumerate(wave)])
+                for index, outcome, is_reusable in calls:
+                    if not is_reusable:
+                        retire_workers()
                     yield wave[index], outcome
             except BrokenProcessPool:
                 continue
@@ -176,51 +182,20 @@ def _process_pool(resources: Resources, parcel: Callable[[Block], Parcel]) -> It
     yield Pool(workers, min(0.2, (resources.timeout or 1) / 8), run)
 
 
-def _active_client() -> Any:
-    try:
-        return sys.modules["distributed"].default_client() if "distributed" in sys.modules else None
-    except ValueError:
-        return None
-
-
 @contextmanager
-def _dask_client(resources: Resources) -> Iterator[Any]:
-    try:
-        from distributed import Client
-    except ImportError:
-        raise InputError("`backend=dask` needs Dask: pip install 'simstudy[dask]'.") from None
-    if not resources.address:
-        client = _active_client() if isinstance(resources.backend, str) else resources.backend
-        if client is None:
-            raise InputError("`backend=dask` needs `backend.address=tcp://HOST:PORT`, or an active Dask client.")
-        yield client
-        return
-    try:
-        client = Client(resources.address, timeout=10, set_as_default=False)
-    except (OSError, ValueError):
-        raise InputError(f"No Dask scheduler answers at {resources.address}; check `backend.address`.") from None
-    with client:
-        yield client
-
-
-@contextmanager
-def _dask_pool(resources: Resources, parcel: Callable[[Block], Parcel]) -> Iterator[Pool]:
-    """Dask's own futures, because joblib's Dask back end hangs on a task that always kills its worker."""
-    with _dask_client(resources) as client:
-        from distributed import KilledWorker, as_completed
+def _dask_pool(resources: Resources, parcel: Callable[[Block], Parcel], run_id: str) -> Iterator[Pool]:
+    with connect(resources.backend, resources.address) as client:
+        cluster = Cluster(client, resources.timeout)
+        cluster.check_workers()
 
         def run(blocks: Sequence[Block]) -> Outcomes:
-            pending = {client.submit(run_parcel, parcel(block), pure=False): block for block in blocks}
-            try:
-                for future in as_completed(list(pending), loop=client.loop):
-                    block = pending.pop(future)
-                    try:
-                        yield block, future.result()
-                    except KilledWorker:
-                        continue
-            finally:
-                client.cancel(list(pending))
+            with closing(cluster.run([parcel(block) for block in blocks])) as outcomes:
+                for index, outcome in outcomes:
+                    yield blocks[index], outcome
 
         # Workers may still be joining, so the pool is never taken to be smaller than `n_jobs`.
-        workers = max(sum(client.nthreads().values()), resources.workers)
-        yield Pool(workers, min(0.4, (resources.timeout or 4) / 8), run)
+        workers = max(cluster.threads(), resources.workers)
+        try:
+            yield Pool(workers, min(0.4, (resources.timeout or 4) / 8), run)
+        finally:
+            cluster.release(run_id)

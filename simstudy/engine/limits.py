@@ -3,8 +3,10 @@
 import os
 import sys
 import threading
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import cache, lru_cache
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -16,7 +18,6 @@ _holders: set[object] = set()
 _first_limits: dict[ThreadpoolController, Any] = {}  # each remembers what its libraries had before
 
 
-@cache
 def _physical_memory() -> float:
     try:
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
@@ -24,11 +25,33 @@ def _physical_memory() -> float:
         return 64e9
 
 
+def _group_limits(root: Path) -> Iterator[int]:
+    """The memory limits of this process's control group and those above it, as containers and Slurm set them.
+
+    A container may see its own group at the top of the tree, under a name from outside.
+    """
+    with suppress(OSError):  # not Linux
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if controllers and "memory" not in controllers.split(","):
+                continue
+            file = "memory.limit_in_bytes" if controllers else "memory.max"  # versions 1 and 2
+            group = PurePosixPath(name.lstrip("/"))
+            for each in (group, *group.parents):
+                with suppress(OSError, ValueError):  # no such group here, or "max"
+                    yield int((root / "sys/fs/cgroup" / controllers / each / file).read_text())
+
+
+@cache
+def usable_memory(root: Path = Path("/")) -> float:
+    return min([_physical_memory(), *_group_limits(root)])
+
+
 def check_memory(what: str, needed_bytes: float) -> None:
-    if needed_bytes > _physical_memory():
+    if needed_bytes > (usable := usable_memory()):
+        limit = "this machine has" if usable == _physical_memory() else "this container or job is limited to"
         raise InputError(
-            f"{what} needs about {needed_bytes / 1e9:,.0f} GB, and this machine has "
-            f"{_physical_memory() / 1e9:,.0f} GB; make it smaller."
+            f"{what} needs about {needed_bytes / 1e9:,.1f} GB, and {limit} {usable / 1e9:,.1f} GB; make it smaller."
         )
 
 

@@ -1,24 +1,22 @@
-"""Blocks that run in another process: how they get there, and what stops them."""
+"""Blocks that run in another process, and what stops them."""
 
 import faulthandler
-import io
-import marshal
+import hashlib
 import os
 import pickle
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import uuid
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
-from types import CodeType, ModuleType
-from typing import Any
+from types import ModuleType
 
 import cloudpickle
 from joblib.externals.loky import process_executor
@@ -26,10 +24,11 @@ from joblib.externals.loky import process_executor
 from simstudy.engine.blocks import Done, Prepared, run_block
 from simstudy.engine.cells import Job
 from simstudy.engine.limits import one_thread
-from simstudy.engine.streams import GLOBAL_GENERATORS, global_generator
-from simstudy.errors import InputError
+from simstudy.engine.packing import lent, unpack
 
 _EXCHANGED = ("request", "answer", "timeout")
+_PACKAGE = Path(__file__).resolve().parents[1]
+_INTERPRETER = uuid.uuid4().hex  # containers can share a host name and a process number
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Parcel:
     """A block, ready to send."""
 
     run: str
-    sender: tuple[str, int]  # host and process
+    sender: tuple[str, int]
     jobs: bytes
     start: int
     stop: int
@@ -47,49 +46,21 @@ class Parcel:
 
 @dataclass(frozen=True)
 class Death:
-    """How a guarded block's process ended, in words."""
+    """How the child process that ran a block ended, in words."""
 
     reason: str
     timed_out: bool = False
 
 
 def this_process() -> tuple[str, int]:
-    return socket.gethostname(), os.getpid()
+    return _INTERPRETER, os.getpid()
 
 
-class _Pickler(cloudpickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        if id(value) in GLOBAL_GENERATORS:
-            return global_generator, (list(GLOBAL_GENERATORS).index(id(value)),)
-        if isinstance(value, CodeType):  # cloudpickle would drop its file name, and tracebacks their lines
-            return marshal.loads, (marshal.dumps(value),)
-        return super().reducer_override(value)
-
-
-def pack(jobs: Sequence[Job], modules: Iterable[str]) -> bytes:
-    """Pickle jobs with the user's own modules inside: a worker may lack them, or hold an older version."""
-    registered = cloudpickle.list_registry_pickle_by_value()
-    own = [sys.modules[name] for name in modules if name in sys.modules and name not in registered]
-    packed = io.BytesIO()
-    try:
-        with _by_value(own):
-            _Pickler(packed).dump(jobs)
-    except (pickle.PicklingError, TypeError) as error:
-        if own:  # something in a module cannot travel, but the worker may be able to import it
-            return pack(jobs, ())
-        raise InputError(f"The study cannot be sent to a worker ({error}); fix that, or use n_jobs=1.") from None
-    return packed.getvalue()
-
-
-@contextmanager
-def _by_value(modules: Sequence[ModuleType]) -> Iterator[None]:
-    for module in modules:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        yield
-    finally:
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
+@cache
+def source_digest() -> str:
+    """Tells apart two copies of simstudy that have one version number."""
+    sources = (path.read_text("utf-8") for path in sorted(_PACKAGE.rglob("[!.]*.py")))
+    return hashlib.sha256("".join(sources).encode()).hexdigest()[:8]
 
 
 @lru_cache(maxsize=1)
@@ -98,52 +69,111 @@ def _cache_for(run: str) -> Prepared:
 
 
 @lru_cache(maxsize=8)
-def _unpack(run: str, jobs: bytes) -> list[Job]:
-    return pickle.loads(jobs)
+def _unpack(run: str, jobs: bytes) -> tuple[list[Job], dict[str, ModuleType]]:
+    return unpack(jobs)
 
 
 def run_parcel(parcel: Parcel) -> Done | Death:
-    return _run_guarded(parcel) if parcel.guarded else _run_here(parcel, Path(os.devnull))
+    """For a worker that can be replaced: a timeout ends it."""
+    if not parcel.guarded:
+        return _run_here(parcel, Path(os.devnull))
+    with closing(_Child()) as child:
+        return child.run(parcel)
 
 
 def _run_here(parcel: Parcel, timeout_log: Path) -> Done:
-    jobs = _unpack(parcel.run, parcel.jobs)
+    jobs, modules = _unpack(parcel.run, parcel.jobs)
     at_home = parcel.sender == this_process()
     if not at_home and not jobs[0].recipe.needs.is_python:
         one_thread()  # never restored: a worker's other threads may be in mid-block
-    limit = partial(_exit_after, None if at_home else parcel.timeout, timeout_log)
-    return run_block(jobs, parcel.start, parcel.stop, _cache_for(parcel.run), limit)
+    limit = partial(_exit_after, parcel.timeout, timeout_log)
+    with lent({} if at_home else modules):
+        return run_block(jobs, parcel.start, parcel.stop, _cache_for(parcel.run), limit)
 
 
-def _run_guarded(parcel: Parcel) -> Done | Death:
-    """In a child process, so that the worker survives to say what happened."""
-    script = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as remote; remote.serve(sys.argv[1])"
-    with tempfile.TemporaryDirectory() as folder:
-        request, answer, timeout_log = (Path(folder, name) for name in _EXCHANGED)
+class _Child:
+    """A process that runs a worker's blocks, so that the worker survives to say what happened to them."""
+
+    def __init__(self) -> None:
+        script = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as remote; remote.serve(sys.argv[1])"
+        self._folder = tempfile.TemporaryDirectory()
+        command = [sys.executable, "-c", script, self._folder.name, *sys.path, str(_PACKAGE.parent)]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0)
+
+    def run(self, parcel: Parcel) -> Done | Death:
+        request, answer, timeout_log = (Path(self._folder.name, name) for name in _EXCHANGED)
+        answer.unlink(missing_ok=True)
         request.write_bytes(pickle.dumps(parcel))
-        status = subprocess.run([sys.executable, "-c", script, folder, *sys.path], check=False).returncode
-        if answer.is_file():
+        assert self._process.stdin
+        with suppress(OSError):  # it has died already
+            self._process.stdin.write(b"\n")
+        while (status := self._process.poll()) is None and not answer.is_file():
+            time.sleep(0.002)
+        if status is None or answer.is_file():
             outcome = pickle.loads(answer.read_bytes())
             if isinstance(outcome, Exception):
                 raise outcome
             return outcome
         if timeout_log.is_file() and timeout_log.stat().st_size:
             return Death(f"took longer than the time limit of {parcel.timeout:g} s", timed_out=True)
-    cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-    return Death(f"killed its worker ({cause})")
+        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        return Death(f"killed its worker ({cause})")
+
+    def close(self) -> None:
+        with self._process:
+            self._process.kill()
+        self._folder.cleanup()
 
 
 def serve(folder: str) -> None:
-    """The child's side of `_run_guarded`."""
+    """The side of a `_Child` that works: each line of its input announces a request."""
     request, answer, timeout_log = (Path(folder, name) for name in _EXCHANGED)
     start_worker(os.getppid())
+    announcements, sys.stdin = sys.stdin, Path(os.devnull).open()  # noqa: SIM115
     outcome: Done | Exception
+    for _ in announcements:
+        try:
+            outcome = _run_here(pickle.loads(request.read_bytes()), timeout_log)
+        except Exception as error:
+            outcome = error
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        request.write_bytes(cloudpickle.dumps(outcome))
+        request.replace(answer)
+
+
+_children_lock = threading.Lock()
+_children: dict[str, dict[_Child, bool]] = {}  # by run, each with whether it is idle
+
+
+def run_on_cluster(parcel: Parcel) -> Done | Death:
+    """For a worker that is not ours to end: under a timeout, its children run the blocks until they are dismissed."""
+    if parcel.timeout is None or parcel.guarded:
+        return run_parcel(parcel)
+    with _children_lock:
+        children = _children.setdefault(parcel.run, {})
+        child = next((each for each, is_idle in children.items() if is_idle), None) or _Child()
+        children[child] = False
+    outcome = None
     try:
-        outcome = _run_here(pickle.loads(request.read_bytes()), timeout_log)
-    except Exception as error:
-        outcome = error
-    request.write_bytes(cloudpickle.dumps(outcome))
-    request.replace(answer)
+        outcome = child.run(parcel)
+        return outcome
+    finally:
+        with _children_lock:
+            if isinstance(outcome, Done) and _children.get(parcel.run) is children:
+                children[child] = True
+            else:
+                del children[child]
+                child.close()
+
+
+def dismiss_children(run: str) -> None:
+    """Those that are busy go when their blocks end."""
+    with _children_lock:
+        for child, is_idle in _children.pop(run, {}).items():
+            if is_idle:
+                child.close()
 
 
 # faulthandler has one timer per process.

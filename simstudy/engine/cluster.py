@@ -86,8 +86,20 @@ def connect(backend: Any, address: str | None) -> Iterator[Any]:
         client = Client(address, timeout=_ANSWER_SECONDS, set_as_default=False)
     except (OSError, ValueError):
         raise InputError(f"No Dask scheduler answers at {address}; check `backend.address`.") from None
-    with client:
+    try:
         yield client
+    finally:
+        _close(client)
+
+
+def _close(client: Any) -> None:
+    """Dask logs a traceback if a client is closed while it looks for a lost scheduler."""
+    dasks_log = logging.getLogger("distributed.client")
+    was_disabled, dasks_log.disabled = dasks_log.disabled, True
+    try:
+        client.close()
+    finally:
+        dasks_log.disabled = was_disabled
 
 
 @dataclass

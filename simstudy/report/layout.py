@@ -37,7 +37,7 @@ def named(given: Factors, known: Collection[str], what: str = "factor") -> list[
 
 def codes(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
     """A number for each row, counting the distinct combinations of `names` as they first appear."""
-    return group_codes([table[name].array for name in names], len(table))
+    return group_codes([table[name] for name in names], len(table))
 
 
 def count(table: pd.DataFrame, *names: str) -> int:

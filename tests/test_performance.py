@@ -33,7 +33,8 @@ def test_against_rsimsum_and_stata(shared, data, file, options, rtol, atol):
     if "interval" in expected:
         expected = expected[expected["interval"] == ("t_df" if "df" in options else "ci_limits")]
     keys = [*options.get("by", []), options["method"]]
-    found = ss.performance(table.sample(frac=1, random_state=0), se="se", mcse="normal", **options).set_index(keys)
+    found = ss.performance(table.sample(frac=1, random_state=0), se="se", mcse="normal", power="wald", **options)
+    found = found.set_index(keys)
     assert len(expected) > 20
     for row in expected.to_dict("records"):
         ours = found.loc[tuple(row[key] for key in keys) if len(keys) > 1 else row[keys[0]]]

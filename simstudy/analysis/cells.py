@@ -1,8 +1,8 @@
 """What a store holds for each cell, read a few cells at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow
 
 from simstudy.analysis.catalogue import Entry
 from simstudy.analysis.estimates import Ids
+from simstudy.analysis.naming import beside_factors
 from simstudy.engine.cells import Columns
 from simstudy.engine.rows import concatenate
 from simstudy.engine.store import Store
@@ -33,6 +34,10 @@ class _Chunk:
     wanted: Names  # the only columns of the replicates that will be asked for
     is_large: bool
     read: Callable[[tuple[str, ...], str, Names], dict[str, Columns]]
+
+    @cached_property
+    def column_names(self) -> list[str]:
+        return self.store.column_names(self.keys)
 
     def table(self, name: str, key: str, columns: Names = None) -> Columns:
         return self.read(self.keys, name, columns)[key]
@@ -61,25 +66,37 @@ class CellData:
     def columns(self, names: Sequence[str] | None = None) -> Columns:
         """Columns of the replicates, seed after seed. One that no replicate has is left out.
 
-        So is one that repeats a factor; with other values under a factor's name, it gets another name.
+        One that was returned under a factor's name gets another, or is left out if it is text that repeats the factor.
         """
-        columns, labels = {}, self.entry.labels
-        for name, values in self._stored(names).items():
-            if name not in labels:
-                columns[name] = values
-            elif any(value != labels[name] for value in pd.unique(values[pd.notna(values)]).tolist()):
-                columns[f"{name}_returned"] = values
-        return columns
+        return dict(self._beside_factors(self.stored(names).items()))
 
     def each_column(self) -> Iterator[tuple[str, np.ndarray]]:
         """The items of `columns()`, for a reader that can let go of one before it takes the next."""
-        if not self._chunk.is_large:
-            yield from self.columns().items()
-            return
-        for name in self._chunk.wanted or self._chunk.store.column_names(self.entry.keys):
-            yield from self.columns([name]).items()
+        return self._beside_factors(self.each_stored())
 
-    def _stored(self, names: Sequence[str] | None) -> Columns:
+    def _beside_factors(self, columns: Iterable[tuple[str, np.ndarray]]) -> Iterator[tuple[str, np.ndarray]]:
+        for name, values in columns:
+            if name not in self.entry.labels:
+                yield name, values
+            elif not self.repeats_a_factor(name, values):
+                yield beside_factors(self._chunk.column_names, self.entry.labels)[name], values
+
+    def repeats_a_factor(self, name: str, values: np.ndarray) -> bool:
+        """Whether this is text that says no more than the factor of the same name."""
+        if name not in self.entry.labels or values.dtype != object:
+            return False
+        return all(value == self.entry.labels[name] for value in pd.unique(values[pd.notna(values)]))
+
+    def each_stored(self) -> Iterator[tuple[str, np.ndarray]]:
+        """The items of `stored()`, one at a time."""
+        if not self._chunk.is_large:
+            yield from self.stored().items()
+            return
+        for name in self._chunk.wanted or self._chunk.column_names:
+            yield from self.stored([name]).items()
+
+    def stored(self, names: Sequence[str] | None = None) -> Columns:
+        """Columns of the replicates under the names that they were returned by."""
         if len(self.entry.keys) == 1:
             return self._chunk.replicates(self.entry.keys[0], names)
         # A seed may lack every one of the names, so its length is taken from "replicate".

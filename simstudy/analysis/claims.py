@@ -1,11 +1,12 @@
 """A claim: a statement about cells, with a margin."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from simstudy.errors import InputError, number, unknown
 from simstudy.expressions import Node, parse
+from simstudy.expressions.parser import CONSTANTS
 
 # Functions that reach from one cell to those that differ from it in one factor, with their argument counts.
 CONTRASTS = (("diff", 2), ("ratio", 2), ("slope", 2), ("at", 3))
@@ -33,17 +34,17 @@ class Claim:
         object.__setattr__(self, "within", number("within", self.within, least=0))
         if not isinstance(self.pointwise, bool):
             raise InputError(f"`pointwise` must be true or false, not {self.pointwise!r}.")
-        self.comparisons()
+        self.comparisons(CONSTANTS)  # any of which may turn out to be a column
         if self.where is not None:
-            parse(self.where)
+            parse(self.where, known=CONSTANTS)
 
     @property
     def title(self) -> str:
         return self.name or self.that
 
-    def comparisons(self) -> list[Node]:
+    def comparisons(self, known: Container[str]) -> list[Node]:
         """The comparisons that must all hold; "0.93 < coverage < 0.97" has two."""
-        pending, found = [parse(self.that, CONTRASTS)], []
+        pending, found = [parse(self.that, CONTRASTS, known)], []
         while pending:
             node = pending.pop()
             if node.kind == "and":

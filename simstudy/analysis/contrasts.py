@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ class Comparison(NamedTuple):
 class _Level(NamedTuple):
     """The rows at one level of a factor, by their values of the labels that a sibling must share."""
 
+    position: int  # among the factor's levels
     shared: list[str]
     rows: dict[tuple[Any, ...], int]
 
@@ -37,13 +39,17 @@ class _NoSuchCell(Exception):
 
 
 class Table:
-    """The rows' labels, and the ways from one row to those that differ from it in one factor."""
+    """The rows' labels, and the ways from one row to those that differ from it in one factor.
 
-    def __init__(self, labels: Sequence[Labels], selected: Sequence[int]) -> None:
-        self.labels, self.selected = labels, list(selected)
+    has_parts: whether `model.degree` and `model_size` are options of the factor `model`, as in a regression study.
+    """
+
+    def __init__(self, labels: Sequence[Labels], selected: Sequence[int], has_parts: bool) -> None:
+        self.labels, self.selected, self.has_parts = labels, list(selected), has_parts
         self._is_selected = set(selected)
         self._names = list(dict.fromkeys(name for row in labels for name in row))
         self._indexes: dict[str, dict[Any, _Level]] = {}
+        self._levels: dict[str, list[Any]] = {}
 
     def comparisons(self, claimed: Sequence[Node]) -> list[Comparison]:
         """The distinct comparisons that the claimed ones make of the selected rows."""
@@ -81,28 +87,32 @@ class Table:
             if level not in self._index(factor):
                 raise unknown(f"level of `{factor}`:", level, self._index(factor))
             return self._spell(inner, self._sibling(row, factor, level), leaves)
-        ladder = self._ladder(row, factor)
-        if len(ladder) < 2 or ladder[-1] == row:
+        if (own := self.labels[row].get(factor)) is None:
+            raise _NoSuchCell
+        position = self._index(factor)[own].position
+        following = next(self._ladder(row, factor, position + 1), None)
+        if following is None:
             raise _NoSuchCell
         if node.kind == "slope":
+            ladder = list(self._ladder(row, factor, 0))
             levels = [self.labels[each][factor] for each in ladder]
             return _slope(factor, levels, [self._spell(inner, each, leaves) for each in ladder])
-        above = self._spell(inner, ladder[ladder.index(row) + 1], leaves)
+        above = self._spell(inner, following, leaves)
         return apply("-" if node.kind == "diff" else "/", above, self._spell(inner, row, leaves))
 
-    def _ladder(self, row: int, factor: str) -> list[int]:
-        """The selected rows that differ from this one in the factor alone, in the order of its levels."""
-        rows = []
-        for level in self._index(factor):
-            try:
-                rows.append(row if level == self.labels[row].get(factor) else self._sibling(row, factor, level))
-            except _NoSuchCell:
+    def _ladder(self, row: int, factor: str, first: int) -> Iterator[int]:
+        """This row and the selected ones that differ from it in the factor alone, from its level `first` on."""
+        levels = self._levels[factor]
+        for position in range(first, len(levels)):
+            if levels[position] == self.labels[row][factor]:
+                yield row
                 continue
-        rows = [each for each in rows if each in self._is_selected or each == row]
-        return rows if row in rows else []
+            with suppress(_NoSuchCell):
+                if (sibling := self._sibling(row, factor, levels[position])) in self._is_selected:
+                    yield sibling
 
     def _sibling(self, row: int, factor: str, level: Any) -> int:
-        shared, rows = self._index(factor)[level]
+        _, shared, rows = self._index(factor)[level]
         key = tuple(map(self.labels[row].get, shared))
         if key not in rows:
             raise _NoSuchCell
@@ -117,16 +127,18 @@ class Table:
                     rows[labels[factor]].append(row)
             is_numeric = all(isinstance(level, int | float) for level in rows)
             levels = sorted(rows) if is_numeric else list(rows)
-            self._indexes[factor] = {level: self._level(factor, rows[level]) for level in levels}
+            self._indexes[factor] = {level: self._level(factor, k, rows[level]) for k, level in enumerate(levels)}
+            self._levels[factor] = levels
         return self._indexes[factor]
 
-    def _level(self, factor: str, rows: list[int]) -> _Level:
-        """What a level settles need not be shared: a case's overrides, or a part's own options."""
+    def _level(self, factor: str, position: int, rows: list[int]) -> _Level:
+        """What a level settles need not be shared: a case's overrides, a part's options, a method's own name."""
         shared = [name for name in self._names if name != factor and not self._settles(factor, name, rows)]
-        return _Level(shared, {tuple(map(self.labels[row].get, shared)): row for row in rows})
+        return _Level(position, shared, {tuple(map(self.labels[row].get, shared)): row for row in rows})
 
     def _settles(self, factor: str, name: str, rows: list[int]) -> bool:
-        belongs = factor == "case" or name.startswith((factor + ".", factor + "_"))
+        is_option = self.has_parts and name.startswith((factor + ".", factor + "_"))
+        belongs = factor == "case" or is_option or (factor, name) == ("method", "method_returned")
         return belongs and len({self.labels[row].get(name) for row in rows}) == 1
 
 

@@ -25,13 +25,14 @@ class Test:
     low: float
     high: float
     reps: int
+    usable: int | None = None  # the fewest replicates behind any of its figures, where that is known
 
     __test__ = False  # the name is not for pytest
 
     def interval(self, tail: float) -> tuple[float, float]:
         if self.is_exact:
             return self.difference.value, self.difference.value
-        return self.difference.interval(_quantile(max(self.reps - 1, 1), tail))
+        return self.difference.interval(_quantile(max((self.usable or self.reps) - 1, 1), tail))
 
     @property
     def is_exact(self) -> bool:

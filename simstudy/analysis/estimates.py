@@ -5,7 +5,7 @@ the one formula behind every Monte Carlo standard error.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -41,6 +41,15 @@ class Estimate:
         if not math.isfinite(self.value):
             return math.nan
         return math.hypot(math.sqrt(sum_of_products(self.influence, self.influence)), self.loose)
+
+    @property
+    def witnesses(self) -> float:
+        """About how many replicates the spread is owed to: (Σ influence²)² / Σ influence⁴."""
+        largest = float(np.abs(self.influence).max(initial=0))
+        if not 0 < largest < math.inf:
+            return 0.0
+        squares = (self.influence / largest) ** 2
+        return float(squares.sum()) ** 2 / sum_of_products(squares, squares)
 
     def condensed(self) -> "Estimate":
         """The same estimate and interval without its influence values, which can be large."""
@@ -92,6 +101,14 @@ def mean(values: Array, ids: Ids | None = None, *, proportion: bool = False, ddo
     has_one_sign = low >= 0 or high <= 0
     total = abs(value) * count if has_one_sign else float(np.abs(values).sum())
     return Estimate(value, influence, ids, caveat=_dominance(max(high, -low), total, count))
+
+
+def tally(count: int, reps: int, marks: Callable[[], tuple[np.ndarray, Ids | None]]) -> Estimate:
+    """How many of `reps` replicates something befell. `marks` gives which did (reps,), and the replicates' ids."""
+    if not 0 < count < reps:
+        return Estimate(count, resolution=1.0)
+    hits, ids = marks()
+    return Estimate(count, hits - count / reps, ids, resolution=1.0)
 
 
 def _dominance(largest: float, total: float, count: int) -> str | None:

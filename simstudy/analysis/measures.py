@@ -1,7 +1,7 @@
 """The performance measures of Morris, White and Crowther (2019), in rsimsum's units."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -22,6 +22,7 @@ from simstudy.analysis.estimates import (
 from simstudy.errors import number, one_of
 
 ROLES = ("estimate", "estimand", "se", "df", "lower", "upper", "p_value")
+OPTIONS = ("level", "null", "reference", "mcse", "power")  # those that a user may give
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Options:
 
     power: without a `p_value`, "interval" rejects when the interval excludes `null`, and "wald" when
     |estimate - null| ≥ z·se whatever the interval, as rsimsum does.
+
+    level_of_limits: that of the `lower` and `upper` given, if known. They say nothing about another level.
     """
 
     level: float = 0.95
@@ -37,6 +40,7 @@ class Options:
     reference: object = None
     mcse: str = "robust"
     power: str = "interval"
+    level_of_limits: float | None = None
 
     def __post_init__(self) -> None:
         number("level", self.level, above=0, below=1)
@@ -68,7 +72,8 @@ class Sample:
         """The intervals as given, or else estimate ± t·se. `wald` prefers estimate ± z·se to either."""
         has_se = self.has("estimate", "se")
         if self.has("lower", "upper") and not (wald and has_se):
-            return self.columns["lower"], self.columns["upper"]
+            applies = self.options.level_of_limits in (None, self.options.level)
+            return (self.columns["lower"], self.columns["upper"]) if applies else None
         if not has_se:
             return None
         df = np.array([np.inf]) if wald or not self.has("df") else self.columns["df"]
@@ -198,6 +203,14 @@ def standard_measures(sample: Sample, reference: Sample | None) -> dict[str, Cal
     measures: dict[str, Callable[[], Estimate]] = {measure.__name__: partial(measure, sample) for measure in chosen}
     measures["relprec"] = partial(relprec, sample, reference)
     return measures
+
+
+def possible_measures(returned: Collection[str]) -> list[str]:
+    """The measures that can be found from these names: those defined for a small sample that has the same roles."""
+    sample = Sample({role: np.array([1.0, 2.0]) for role in ROLES if role in returned}, 2, Options())
+    if sample.has("estimand"):
+        sample.columns["estimand"][:] = 1
+    return [name for name, measure in standard_measures(sample, sample).items() if not math.isnan(measure().value)]
 
 
 def average(values: Array, ids: Ids | None) -> Estimate:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,15 @@ from simstudy.analysis.estimates import (
     median,
     ratio,
     sum_of_products,
+    tally,
 )
-from simstudy.analysis.rows import Row
+from simstudy.analysis.rows import Row, failure_rate
 from simstudy.numerics.fits import CAPPED
 
 COLUMNS = (
     "reps",
     "n_failed",
+    "failure_rate",
     "n_capped",
     "q",
     "imse",
@@ -77,7 +79,26 @@ def regression_row(data: CellData, paired: bool = False) -> Row:
     }
     if settings.get("model.select"):
         measures["selected_size"] = lambda: mean(cell.column("selected_size"), cell.ids)
-    return Row(data.entry.labels, exact, measures, columns(settings), settings)
+    counts = _counts(cell, exact["n_capped"])
+    measures["failure_rate"] = counts["failure_rate"]
+    return Row(data.entry.labels, exact, measures, columns(settings), settings, counts)
+
+
+def _counts(cell: "_Measures", capped: int) -> dict[str, Callable[[], Estimate]]:
+    """Where nothing is random, every replicate is the same and a count of none or all is exact."""
+    reps = cell.data.count
+
+    def counted(count: int, marks: Callable[[], np.ndarray]) -> Estimate:
+        if count in (0, reps) and cell._is_deterministic:
+            return Estimate(count)
+        return tally(count, reps, lambda: (marks(), cell.data.ids() if cell.paired else None))
+
+    failed = partial(counted, reps - cell.count, lambda: ~cell.usable)
+    return {
+        "n_failed": failed,
+        "failure_rate": partial(failure_rate, failed, reps),
+        "n_capped": partial(counted, capped, lambda: cell.usable & (cell.data.columns(["status"])["status"] == CAPPED)),
+    }
 
 
 class _Measures:

@@ -1,7 +1,7 @@
 """Judging claims against the rows of a summary."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.analysis.catalogue import describe_labels
-from simstudy.analysis.claims import CONTRASTS, Claim
+from simstudy.analysis.claims import Claim
 from simstudy.analysis.contrasts import Comparison, Table
 from simstudy.analysis.decision import CONTRADICTED, INCONCLUSIVE, SUPPORTED, Decision, Test, decide
 from simstudy.analysis.estimates import Estimate, combine
@@ -42,30 +42,33 @@ class Evidence:
     """A table of rows, pooled over seeds, as a claim sees it.
 
     `values(row)` holds its settings, labels and columns: numbers, or for a pointwise claim arrays (m,).
-    `estimate(row, column)` gives the influence values behind one number.
+    `estimate(row, column)` gives the influence values behind one number, or None if it has none.
     """
 
     known: Sequence[str]  # what a claim may name
     labels: Sequence[Mapping[str, Any]]
     values: Callable[[int], Mapping[str, Any]]
-    estimate: Callable[[int, str], Estimate] | None = None
+    estimate: Callable[[int, str], Estimate | None] | None = None
+    is_regression: bool = False
 
 
-def used_names(claim: Claim) -> list[str]:
-    """The columns and factors that a claim names. A bare word as at()'s level is that level, not a name."""
-    root = parse(claim.that, CONTRASTS)
-    levels = {node.arguments[2].value for node in walk(root) if node.kind == "at"}
-    used = [name for name in names(root) if name not in levels]
-    return [*used, *_names_in(claim.where)] if claim.where else used
+def used_names(claim: Claim, known: Container[str]) -> list[str]:
+    """The columns and factors that a claim names; `pi` is one only if it is `known`."""
+    roots = [*claim.comparisons(known), *([parse(claim.where, known=known)] if claim.where else [])]
+    return list(dict.fromkeys(name for root in roots for name in _names_in(root)))
 
 
 @lru_cache(maxsize=64)
-def _names_in(expression: str) -> tuple[str, ...]:
-    return tuple(names(parse(expression)))
+def _names_in(node: Node) -> tuple[str, ...]:
+    """A bare word as at()'s level is that level, not a name."""
+    if node.kind == "name":
+        return (node.value,)
+    arguments = node.arguments[:2] if node.kind == "at" else node.arguments
+    return tuple(dict.fromkeys(name for each in arguments for name in _names_in(each)))
 
 
 def check_names(claim: Claim, known: Sequence[str]) -> None:
-    for name in used_names(claim):
+    for name in used_names(claim, known):
         if name not in known:
             raise unknown(f"column in the claim `{claim.title}`:", name, known)
 
@@ -76,18 +79,24 @@ def spell_out(claim: Claim, evidence: Evidence) -> list[Comparison]:
     Before a run, a row's values lack its measures; a `where` that needs them is then taken to hold.
     """
     check_names(claim, evidence.known)
-    selected = [row for row in range(len(evidence.labels)) if np.any(_holds(claim.where, evidence.values(row)))]
-    comparisons = Table(evidence.labels, selected).comparisons(claim.comparisons())
+    where = _condition(claim, evidence)
+    selected = [row for row in range(len(evidence.labels)) if np.any(_holds(where, evidence.values(row)))]
+    table = Table(evidence.labels, selected, has_parts=evidence.is_regression)
+    comparisons = table.comparisons(claim.comparisons(evidence.known))
     if not comparisons:
         cause = "has no two cells to compare" if selected else f"matches no cell with `{claim.where}`"
         raise InputError(f"The claim `{claim.title}` {cause}; change it or the grid, or drop it.")
     return comparisons
 
 
-def _holds(where: str | None, values: Mapping[str, Any]) -> Any:
+def _condition(claim: Claim, evidence: Evidence) -> Node | None:
+    return None if claim.where is None else parse(claim.where, known=evidence.known)
+
+
+def _holds(where: Node | None, values: Mapping[str, Any]) -> Any:
     if where is None or any(name not in values for name in _names_in(where)):
         return True
-    return evaluate(parse(where), {name: _value(values, name) for name in _names_in(where)}) == 1
+    return evaluate(where, {name: _value(values, name) for name in _names_in(where)}) == 1
 
 
 def _value(values: Mapping[str, Any], name: str) -> Any:
@@ -139,7 +148,7 @@ def judge(claim: Claim, evidence: Evidence) -> dict[str, Any]:
         lower=lower,
         upper=upper,
         reps_needed=decision.reps_needed,
-        reason=reason + _about_the_cap(evidence.values(comparison.row)),
+        reason=reason + (_about_the_cap(evidence.values(comparison.row)) if evidence.is_regression else ""),
     )
 
 
@@ -182,7 +191,7 @@ def _tests(claim: Claim, comparison: Comparison, evidence: Evidence) -> Iterator
         return
     points = [0]
     if axes:
-        points = np.flatnonzero(np.broadcast_to(_holds(claim.where, own), len(own[axes[0]]))).tolist()
+        points = np.flatnonzero(np.broadcast_to(_holds(_condition(claim, evidence), own), len(own[axes[0]]))).tolist()
 
     form = _form(comparison.left, comparison.right, len(leaves))
     variables: dict[Any, Any] = {position: _value(rows[row], name) for position, (row, name) in enumerate(leaves)}
@@ -197,9 +206,10 @@ def _tests(claim: Claim, comparison: Comparison, evidence: Evidence) -> Iterator
         if any(estimates[position].mcse > 0 for position in form.stepped):
             difference = replace(difference, caveat="a step or a kink hides its Monte Carlo error")
         low, high = _limits(comparison.operator, claim.within, tolerance)
+        fewest = min((len(each.influence) for each in estimates if len(each.influence)), default=None)
         # Only the interval is needed from here on, and ten million influence values a cell are not.
         yield (
-            Test(difference.condensed(), low, high, reps),
+            Test(difference.condensed(), low, high, reps, fewest),
             "".join(f", {axis}={own[axis][point]:.6g}" for axis in axes),
         )
 
@@ -222,11 +232,12 @@ def _difference(value: float, right: float, terms: list[tuple[float, Estimate]])
 
 
 def _leaf(evidence: Evidence, values: Mapping[str, Any], row: int, name: str, point: int) -> Estimate:
-    if f"{name}_mcse" not in values:
-        return Estimate(_at(_value(values, name), point))
+    value = _at(_value(values, name), point)
     if evidence.estimate:
-        return evidence.estimate(row, name)
-    return estimate_at(values, name, point)
+        return evidence.estimate(row, name) or Estimate(value)
+    if name == "n_failed":
+        return Estimate(value, loose=math.sqrt(value * (1 - value / _at(values["reps"], point))), resolution=1.0)
+    return estimate_at(values, name, point) if f"{name}_mcse" in values else Estimate(value)
 
 
 def _limits(operator: str, margin: float, tolerance: float) -> tuple[float, float]:
@@ -252,7 +263,7 @@ def _reason(decision: Decision, test: Test, count: int, finding: str, cell: str)
     return {
         "undefined": f"A figure or its error is not defined at {cell}; leave that cell out with `where`.",
         "caveat": f"The estimate at {cell} cannot be trusted, because {test.difference.caveat}.",
-        "failures": f"The failed replicates could change the answer: {finding}.",
+        "failures": f"The failed replicates, or those that lack this number, could change the answer: {finding}.",
         "margin": f"No simulation can show exact equality, so give a margin with `within`: {finding}.",
         "replicates": f"The interval does not lie clear of the margin: {finding}; {remedy}.",
     }[decision.obstacle or "undefined"]

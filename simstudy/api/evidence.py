@@ -1,19 +1,21 @@
 """A store seen as evidence for claims."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from simstudy.analysis import pointwise, regression
 from simstudy.analysis.catalogue import Entry
 from simstudy.analysis.claims import Claim
 from simstudy.analysis.estimates import Estimate
+from simstudy.analysis.naming import Naming
 from simstudy.analysis.rows import Row
-from simstudy.analysis.study import STUDY_COLUMNS
 from simstudy.analysis.verdicts import Evidence, judge, used_names
 from simstudy.api.reading import Reading
 from simstudy.errors import InputError
+from simstudy.expressions.parser import CONSTANTS
 
 # Influence values are kept between comparisons for this many cells, or replicates, whichever is fewer.
 _CELLS_KEPT, _REPLICATES_KEPT = 256, 4_000_000
@@ -31,7 +33,7 @@ class Hearing:
 
     @cached_property
     def _summarised(self) -> Evidence:
-        wanted = {name for claim in self.claims if not claim.pointwise for name in used_names(claim)}
+        wanted = {name for claim in self.claims if not claim.pointwise for name in used_names(claim, CONSTANTS)}
         return _summary_evidence(self.reading, wanted)
 
     @cached_property
@@ -57,20 +59,25 @@ def _summary_evidence(reading: Reading, wanted: set[str]) -> Evidence:
         return reading.rows_of(reading.cells[cell], paired=True)
 
     found = [
-        _Line(cell, position, row.labels, {**row.settings, **row.record(wanted)})
+        _Line(cell, position, row.labels, row.record(wanted))
         for cell in range(len(reading.cells))
         for position, row in enumerate(rows_of(cell))
     ]
     lines = list(_with_lost_rows(found, reading.entries[0].labels))
     blank = dict.fromkeys(column_names(reading.kind, reading.entries, at_points=False))
-    blank |= dict.fromkeys(name for line in lines for name in line.values)
-    values = [{**blank, **line.values} for line in lines]
+    # A column of the summary comes before a setting of its name, even in a row that lacks the column.
+    columns = dict.fromkeys(summary_columns(reading.kind, reading.entries))
+    columns |= dict.fromkeys(name for line in lines for name in line.values)
+    blank |= columns
+    values = [{**blank, **reading.entries[line.cell].settings, **columns, **line.values} for line in lines]
 
-    def estimate(index: int, name: str) -> Estimate:
+    def estimate(index: int, name: str) -> Estimate | None:
         line = lines[index]
         return rows_of(line.cell)[line.position].estimate(name)
 
-    return Evidence(list(blank), [line.labels for line in lines], values.__getitem__, estimate)
+    return Evidence(
+        list(blank), [line.labels for line in lines], values.__getitem__, estimate, reading.kind == "regression"
+    )
 
 
 def _with_lost_rows(lines: Sequence[_Line], factors: Mapping[str, Any]) -> Iterator[_Line]:
@@ -81,11 +88,19 @@ def _with_lost_rows(lines: Sequence[_Line], factors: Mapping[str, Any]) -> Itera
         return tuple((name, value) for name, value in line.labels.items() if name not in factors)
 
     seen = sorted({returned(line) for line in lines if line.values.get("nsim")}, key=str)
+
+    @cache
+    def seen_by(names: tuple[str, ...]) -> dict[tuple[Any, ...], list[dict[str, Any]]]:
+        found = defaultdict(list)
+        for labels in map(dict, seen):
+            found[tuple(map(labels.get, names))].append(labels)
+        return found
+
     for line in lines:
         guesses = []
         if line.values.get("nsim") == 0:
-            given = {(name, value) for name, value in returned(line) if value is not None}
-            guesses = [dict(labels) for labels in seen if given <= set(labels)]
+            given = {name: value for name, value in returned(line) if value is not None}
+            guesses = seen_by(tuple(given)).get(tuple(given.values()), [])
         for guess in guesses:
             yield replace(line, labels={**line.labels, **guess}, values={**line.values, **guess})
         if not guesses:
@@ -100,7 +115,7 @@ def _pointwise_evidence(reading: Reading) -> Evidence:
         cell = reading.cells[index]
         return {**dict.fromkeys(known), **cell.entry.settings, **cell.entry.labels, **pointwise.pointwise_columns(cell)}
 
-    return Evidence(known, [entry.labels for entry in reading.entries], values)
+    return Evidence(known, [entry.labels for entry in reading.entries], values, is_regression=True)
 
 
 def column_names(kind: str, entries: Sequence[Entry], at_points: bool) -> list[str]:
@@ -113,6 +128,11 @@ def column_names(kind: str, entries: Sequence[Entry], at_points: bool) -> list[s
         inputs = max(str(entry.settings["domain"]).count(",") + 1 for entry in entries) // 2
         axes = ["x"] if inputs == 1 else ["x", *(f"x{j + 1}" for j in range(inputs))]
         return [*pointwise.MEASURES, *axes, "true_value", "weight", "reps", "n_failed", *factors]
-    if kind != "regression":
-        return [*STUDY_COLUMNS, *factors]
-    return [*regression.columns(*(entry.settings for entry in entries)), *factors]
+    return [*summary_columns(kind, entries), *factors]
+
+
+def summary_columns(kind: str, entries: Sequence[Entry]) -> Sequence[str]:
+    """simstudy's own."""
+    if kind == "regression":
+        return regression.columns(*(entry.settings for entry in entries))
+    return list(Naming(entries[0].labels, ()).ours.values())

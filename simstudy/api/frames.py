@@ -1,7 +1,6 @@
 """Choosing cells, and turning their columns into DataFrames."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -21,8 +20,8 @@ def select(entries: Sequence[Entry], where: Where) -> list[Entry]:
         return list(entries)
     if isinstance(where, pd.DataFrame):
         return _matching(entries, where)
-    condition = parse(where)
     blank = dict.fromkeys((name for entry in entries for name in entry.settings), np.nan)
+    condition = parse(where, known={*blank, *entries[0].labels})
 
     def holds(entry: Entry) -> bool:
         values = {name: value for name, value in {**entry.settings, **entry.labels}.items() if value is not None}
@@ -53,15 +52,6 @@ def early(columns: Columns, first: int | None) -> Columns:
         return columns
     kept = columns["replicate"] < first
     return {name: values[kept] for name, values in columns.items()}
-
-
-def ordered(records: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
-    """A table of records, with every label ahead of the counts even if the first record lacks some."""
-    rows = list(records)
-    layouts = dict.fromkeys(map(tuple, rows))
-    labels = dict.fromkeys(name for names in layouts for name in names[: names.index("reps")])
-    columns = labels | dict.fromkeys(name for names in layouts for name in names)
-    return pd.DataFrame(rows, columns=list(columns))
 
 
 def stacked(pieces: Iterable[tuple[CellData, Columns]]) -> pd.DataFrame:

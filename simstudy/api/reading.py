@@ -1,16 +1,19 @@
 """A store seen as the rows of a summary."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import chain
+
+import pandas as pd
 
 from simstudy.analysis import regression
 from simstudy.analysis.catalogue import Entry
 from simstudy.analysis.cells import CellData, read_cells
 from simstudy.analysis.measures import Options
 from simstudy.analysis.methods import OwnMeasures
-from simstudy.analysis.rows import Row
+from simstudy.analysis.naming import Naming, naming_of
+from simstudy.analysis.rows import Row, summary_table
 from simstudy.analysis.study import study_rows
 from simstudy.engine.store import Store
 
@@ -29,11 +32,16 @@ class Reading:
     def cells(self) -> list[CellData]:
         return read_cells(self.store, self.entries, regression.SCORES if self.kind == "regression" else None)
 
+    @cached_property
+    def naming(self) -> Naming:
+        naming = naming_of(self.store)
+        naming.check_own(self.own_measures or ())
+        return naming
+
     def rows_of(self, cell: CellData, paired: bool = False) -> list[Row]:
         if self.kind == "regression":
             return [regression.regression_row(cell, paired)]
-        return study_rows(cell, self.options, self.own_measures, paired)
+        return study_rows(cell, self.naming, self.options, self.own_measures, paired)
 
-    def records(self) -> Iterator[dict[str, Any]]:
-        for cell in self.cells:
-            yield from [row.record() for row in self.rows_of(cell)]  # the rows go before the next cell is read
+    def summary(self) -> pd.DataFrame:
+        return summary_table(chain.from_iterable(map(self.rows_of, self.cells)))

@@ -15,12 +15,13 @@ from simstudy.analysis import verdicts
 from simstudy.analysis.catalogue import Entry, catalogue
 from simstudy.analysis.cells import CellData, read_cells
 from simstudy.analysis.claims import Claim, as_claims
-from simstudy.analysis.measures import Options
+from simstudy.analysis.measures import OPTIONS, Options
 from simstudy.analysis.methods import OwnMeasures
+from simstudy.analysis.naming import naming_of
 from simstudy.analysis.pointwise import pointwise_columns
 from simstudy.api.events import list_events, tally_events
 from simstudy.api.evidence import Hearing
-from simstudy.api.frames import early, ordered, select, stacked
+from simstudy.api.frames import early, select, stacked
 from simstudy.api.reading import Reading
 from simstudy.api.repeats import NOT_REPRODUCIBLE, check_distinct, is_reproducible
 from simstudy.api.shards import shortfall
@@ -85,10 +86,11 @@ class Results:
         **options: Any,
     ) -> Reading:
         for name in options:
-            one_of("summary option", name, vars(Options()))
+            one_of("summary option", name, OPTIONS)
         if self.kind == "regression" and (measures or options):
             raise InputError(f"`{next(iter(options), 'measures')}` applies to users' studies, not to regression.")
-        settings = Options(**self.store.manifests[-1]["options"] | options)
+        stated = self.store.manifests[-1]["options"]
+        settings = Options(**stated | options, level_of_limits=stated.get("level"))
         if self.kind != "regression":
             settings = self._with_reference(settings)
         return Reading(self.store, self.kind, self._entries(pool, where), settings, measures)
@@ -105,12 +107,12 @@ class Results:
     def _methods(self) -> Iterator[object]:
         """Each cell's methods in turn. Cells are read only as far as this is."""
         for cell in self._cells(None, None, ["method"]):
-            column = cell.columns(["method"]).get("method", np.empty(0))
+            column = cell.stored(["method"]).get("method", np.empty(0))
             yield from (name for name in pd.unique(column) if isinstance(name, str))
 
     @cached_property
     def _summary(self) -> pd.DataFrame:
-        return ordered(self._reading().records())
+        return self._reading().summary()
 
     def summary(
         self,
@@ -122,11 +124,12 @@ class Results:
         """One row per cell; in a user's study, per cell, method and target. Column `c` has `c_mcse`.
 
         For a user's study, `measures` adds named functions of a row's replicates, with a bootstrap MCSE, and
-        `options` are `level`, `null`, `reference`, `mcse` and `power`.
+        `options` are `level`, `null`, `reference`, `mcse` and `power`. At another `level` than the study's,
+        what rests on a returned `lower` and `upper` is left empty.
         """
         if pool is None and where is None and not (measures or options):
             return self._summary.copy()
-        return ordered(self._reading(pool, where, measures, **options).records())
+        return self._reading(pool, where, measures, **options).summary()
 
     def pointwise(self, pool: str | None = None, where: Where = None) -> pd.DataFrame:
         """The measures of a regression study per cell and scored point."""
@@ -142,11 +145,15 @@ class Results:
         `columns` keeps only those, beside the factors; `first` reads only that many replicates of each cell.
         """
         names = [columns] if isinstance(columns, str) else columns
-        wanted = None if names is None else ["replicate", *names]
         store = self.store if first is None else self.store.head(whole("first", first))
         entries = self._entries(None, where)
-        table = stacked((cell, early(cell.columns(wanted), first)) for cell in read_cells(store, entries, names))
-        for name in wanted or ():
+        stored = wanted = None
+        if names is not None:
+            returned_as = {new: old for old, new in naming_of(store).in_replicates.items()}
+            stored = [returned_as.get(name, name) for name in names]
+            wanted = ["replicate", *stored]
+        table = stacked((cell, early(cell.columns(wanted), first)) for cell in read_cells(store, entries, stored))
+        for name in names or ():
             if name not in table and len(table):
                 raise unknown("column", name, store.column_names(entries[0].keys))
         return table

@@ -15,6 +15,7 @@ from simstudy.analysis.catalogue import Entry, catalogue, describe_labels
 from simstudy.analysis.cells import replicate_count
 from simstudy.analysis.claims import as_claims
 from simstudy.analysis.measures import Options
+from simstudy.analysis.precision import known_error
 from simstudy.api.checks import check_targets
 from simstudy.api.reading import Reading
 from simstudy.api.repeats import NOT_REPRODUCIBLE, is_reproducible
@@ -212,14 +213,10 @@ def _precise(store: Store, manifest: Mapping[str, Any], entries: Sequence[Entry]
     """The keys of the cells that have reached the MCSEs of `until`."""
     reading = Reading(store, manifest["kind"], entries, Options(**manifest["options"]))
     for cell in reading.cells:
-        estimates = [
-            (row.measures[name](), target)
-            for row in reading.rows_of(cell)
-            for name, target in manifest["until"].items()
-            if name in row.measures
-        ]
-        if manifest["kind"] != "regression" and all(math.isnan(each.value) for each, _ in estimates):
+        rows, until = reading.rows_of(cell), manifest["until"]
+        figures = [(row, name, row.measures[name]()) for row in rows for name in until if name in row.measures]
+        figures = [(row, name, estimate) for row, name, estimate in figures if not math.isnan(estimate.value)]
+        if manifest["kind"] != "regression" and not figures:
             log.warning("No measure in `until` is defined for %s, so it stops there.", cell.entry.labels)
-        # A proportion of 0 or 1 has an MCSE of 0 only by luck; one replicate more could move it this far.
-        if all(math.isnan(each.value) or max(each.mcse, 2 * each.resolution) <= target for each, target in estimates):
+        if all(known_error(reading.kind, row, name, estimate) <= until[name] for row, name, estimate in figures):
             yield cell.entry.keys[0]

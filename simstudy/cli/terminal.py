@@ -10,13 +10,14 @@ from simstudy.analysis.catalogue import catalogue
 from simstudy.api.results import Results
 from simstudy.api.running import Invocation
 from simstudy.errors import counted
-from simstudy.report.tables import formatted, text_rows
+from simstudy.report.tables import formatted, quiet_columns, text_rows
 
 _MOST_ROWS, _MOST_REASONS = 80, 10
 _LONGEST_LABEL = 28
 # What to keep when not everything fits, most wanted first. Users' own measures come second.
 _MOST_WANTED = ("n_failed", "n_capped", "imse", "imse_theory", "coverage", "var_ratio", "bias", "empse", "power")
 _WANTED = (
+    "failure_rate",
     "non_estimable",
     "selected_size",
     "q",
@@ -63,7 +64,7 @@ def print_summary(table: pd.DataFrame) -> None:
         labels = [name for name in labels if name == "case" or cells.groupby("case")[name].nunique().max() > 1]
     for name in labels:
         cells[name] = cells[name].map(_shortened)
-    quiet = [name for name in cells if name.startswith(("n_", "non_")) and not table[name].fillna(0).any()]
+    quiet = quiet_columns(table)
     measures = [name for name in cells if name not in (*factors, *quiet)]
     kept = _those_that_fit(cells, labels, measures)
     print()
@@ -74,7 +75,7 @@ def print_summary(table: pd.DataFrame) -> None:
     if kept != measures:
         omitted.append("more columns")
     more = f" The CSV has {' and '.join(omitted)}." if omitted else ""
-    has_errors = table.filter(like="_mcse").notna().to_numpy().any()
+    has_errors = table.filter([f"{name}_mcse" for name in kept]).notna().to_numpy().any()
     print_wrapped(f"Monte Carlo standard errors are in brackets.{more}" if has_errors else more.strip())
 
 

@@ -4,6 +4,7 @@ import ast
 import math
 import re
 import warnings
+from collections.abc import Container
 from functools import lru_cache, reduce
 
 from simstudy.errors import InputError, counted, unknown
@@ -25,7 +26,7 @@ _TOKEN = re.compile(
 # As Python spells them. A # would start a comment, so it becomes a syntax error.
 _SYMBOLS = {"^": "**", "&": " and ", "&&": " and ", "|": " or ", "||": " or ", "#": "?"}
 _KEYWORDS = {"and", "or", "not", "in"}
-_CONSTANTS = {"pi": math.pi, "true": 1.0, "false": 0.0, "True": 1.0, "False": 0.0}
+CONSTANTS = {"pi": math.pi, "true": 1.0, "false": 0.0, "True": 1.0, "False": 0.0}
 _OPERATORS: dict[type, str] = {
     ast.Add: "+",
     ast.Sub: "-",
@@ -45,22 +46,23 @@ _OPERATORS: dict[type, str] = {
 }
 
 
-def parse(text: str | float, extra: Extra = ()) -> Node:
+def parse(text: str | float, extra: Extra = (), known: Container[str] = ()) -> Node:
     """Parse arithmetic, comparisons, `and`, `or`, `not`, `in [...]` and calls of the usual functions.
 
     `^` is a power. Any word is a name, `lambda` and `truth.C` included; other names go in backticks.
     `extra` lists further functions, each with its number of arguments, that the caller will resolve.
+    A `known` name is that name, even if it is `pi`.
     """
     if not isinstance(text, str | int | float):
         raise InputError(f"An expression must be text, such as 'a*exp(-b*x)', not {text!r}.")
-    return _parse(str(text).strip(), extra)
+    return _parse(str(text).strip(), extra, tuple(name for name in CONSTANTS if name not in known))
 
 
 @lru_cache(maxsize=1024)
-def _parse(text: str, extra: Extra) -> Node:
+def _parse(text: str, extra: Extra, constants: tuple[str, ...]) -> Node:
     if len(text) > MAX_LENGTH:
         raise InputError(f"An expression can have at most {MAX_LENGTH:,} characters, not {len(text):,}.")
-    source, leaves = _as_python(text)
+    source, leaves = _as_python(text, constants)
     try:
         with warnings.catch_warnings(action="ignore"):
             syntax = ast.parse(source, mode="eval")
@@ -79,7 +81,7 @@ def _parse(text: str, extra: Extra) -> Node:
         ) from None
 
 
-def _as_python(text: str) -> tuple[str, dict[str, Node]]:
+def _as_python(text: str, constants: tuple[str, ...]) -> tuple[str, dict[str, Node]]:
     """Python source, and the leaf that each of its names stands for.
 
     Python sees only placeholders, so that it neither reserves nor normalises a user's names.
@@ -92,8 +94,8 @@ def _as_python(text: str) -> tuple[str, dict[str, Node]]:
         if token["symbol"]:
             return _SYMBOLS.get(token["symbol"], " ")
         placeholder = f"_{len(leaves)}"
-        if token["name"] in _CONSTANTS:
-            leaves[placeholder] = constant(_CONSTANTS[token["name"]])
+        if token["name"] in constants:
+            leaves[placeholder] = constant(CONSTANTS[token["name"]])
         else:
             leaves[placeholder] = variable(token["name"] or token["quoted"])
         return f" {placeholder}"

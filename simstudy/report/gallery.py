@@ -23,8 +23,7 @@ def plot(table: pd.DataFrame, name: str | Sequence[str], **options: Any) -> Figu
     if not isinstance(table, pd.DataFrame):
         raise InputError(f"`table` must be a pandas DataFrame, not {type(table).__name__}.")
     table = table.reset_index(drop=True)
-    maker = partial(zip_plot, table) if name == "zip" else _maker(table, name, {})
-    return _called(maker, options)
+    return zip_plot(table, **options) if name == "zip" else _called(_maker(table, name, {}), options)
 
 
 def draw(results: Source, name: str | Sequence[str], where: str | None = None, **options: Any) -> Figure:

@@ -20,6 +20,7 @@ _WORDS = {
     "var_estimated_median": "Median estimated variance",
     "var_ratio": "Estimated / empirical variance",
     "coverage": "Coverage",
+    "failure_rate": "Failure rate",
     "non_estimable": "Share not estimable",
     "selected_size": "Selected size",
     "bias": "Bias",
@@ -33,7 +34,7 @@ _WORDS = {
     "power": "Rejection rate",
 }
 _SQUARED = ("imse", "mse", "var_empirical", "var_estimated", "var_ratio")  # a wild fit can own these
-_PROPORTIONS = ("coverage", "becover", "power", "non_estimable")
+_PROPORTIONS = ("coverage", "becover", "power", "non_estimable", "failure_rate")
 
 
 def in_words(measure: str) -> str:
@@ -56,6 +57,11 @@ def scale_of(measure: str, series: Sequence[Estimates], reference: float | None,
     if log is None and is_proportion(measure):
         log = False
     return scale_for(steady(series) if measure in _SQUARED else series, reference, log)
+
+
+def is_regression(summary: pd.DataFrame) -> bool:
+    """A user's study may return an `imse` too, but it always has `nsim`."""
+    return "imse_theory" in summary and "nsim" not in summary
 
 
 def has_values(summary: pd.DataFrame, measure: str) -> bool:

@@ -8,13 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from simstudy.analysis.study import STUDY_COLUMNS
+from simstudy.analysis.naming import STUDY_COLUMNS
 from simstudy.errors import InputError
 from simstudy.numerics.arrays import Array
 from simstudy.report import layout, marks, style
 from simstudy.report.key import look
 from simstudy.report.layout import Factors
-from simstudy.report.measures import checked, has_values, ideal, in_words, is_proportion, measure_names
+from simstudy.report.measures import checked, has_values, ideal, in_words, is_proportion, is_regression, measure_names
 from simstudy.report.scales import Estimates, Scale, scale_for
 from simstudy.report.tables import plain
 from simstudy.report.text import FONT_SIZE, literal
@@ -25,12 +25,13 @@ _MOST_LOLLIPOPS, _MOST_STEPS, _MOST_TARGETS = 48, 400, 4
 
 def main_measures(summary: pd.DataFrame) -> list[str]:
     """The measures that a reader looks at first, then the user's own."""
-    if "imse_theory" in summary:
+    if is_regression(summary):
         first = ["imse", "var_ratio", "coverage"]
     else:
         own = [name for name in measure_names(summary) if f"{name}_mcse" in summary and name not in STUDY_COLUMNS]
+        own = [name for name in own if name != "failure_rate_measured"]
         first = ["bias", "empse", "coverage", "power", *own]
-    return [name for name in first if has_values(summary, name)]
+    return [name for name in first if name in measure_names(summary) and has_values(summary, name)]
 
 
 def _methods(summary: pd.DataFrame, colour: Factors) -> list[str]:
@@ -111,8 +112,8 @@ def nested_loop(
         raise InputError("A nested loop plot needs a factor that varies; for one condition use `lollipop`.")
     rows = layout.thin(layout.ordered(summary, loops), loops, _MOST_STEPS)
     rows = layout.thin(layout.thin(rows, coloured, len(style.PALETTE)), targets, _MOST_TARGETS)
-    rows = rows.assign(_step=layout.codes(rows, loops), _method=layout.codes(rows, coloured))
-    conditions, panels = rows.drop_duplicates("_step"), layout.split(rows, targets)
+    rows = rows.set_axis(pd.MultiIndex.from_arrays([layout.codes(rows, loops), layout.codes(rows, coloured)]))
+    conditions, panels = rows[~rows.index.droplevel(1).duplicated()], layout.split(rows, targets)
 
     heights = [2.6] if len(panels) == 1 else [1.7] * len(panels)
     heights.append(0.42 * len(loops))
@@ -126,8 +127,8 @@ def nested_loop(
         axes.set_ylabel(literal(in_words(measure), 30, 1), fontsize=FONT_SIZE)
         marks.draw_reference(axes, reference)
         for own in layout.split(panel, coloured):
-            steps = own.set_index("_step").reindex(range(len(conditions)))
-            tint = look(own["_method"].iloc[0])["color"]
+            steps = own.droplevel(1).reindex(range(len(conditions)))
+            tint = look(own.index[0][1])["color"]
             legend[layout.label(own.iloc[0], coloured)] = _draw_steps(axes, steps, measure, scale, tint)
     _draw_loops(all_axes[-1], conditions, loops)
     for axes in all_axes:

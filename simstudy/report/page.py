@@ -18,7 +18,7 @@ from simstudy.report.html import TEMPLATES, render
 from simstudy.report.source import Source
 from simstudy.report.standard import standard_figures
 from simstudy.report.style import encode, pin_empty_labels
-from simstudy.report.tables import formatted, plain
+from simstudy.report.tables import formatted, plain, quiet_columns
 
 _MOST_ROWS, _MOST_REASONS, _MOST_RUNS, _MOST_LEVELS = 500, 50, 10, 20
 _LEDGER = ".written.json"  # the files in figures/ that are ours to replace
@@ -50,7 +50,7 @@ def write_report(results: Source, folder: Path) -> Path:
         verdicts=results.verdicts().to_dict("records") if results.claims else [],
         pictures=_save_figures(results, folder / "figures"),
         constants=", ".join(f"{name}={text}" for name, text in constants.items() if text),
-        summary=formatted(summary.head(_MOST_ROWS).drop(columns=[*constants, *_all_zero(summary)])),
+        summary=formatted(summary.head(_MOST_ROWS).drop(columns=[*constants, *quiet_columns(summary)])),
         rows=len(summary),
         failures=_tally(results.failures(tally=True)) if has_failures else None,
         warnings=_tally(results.warnings(tally=True)) if has_warnings else None,
@@ -99,13 +99,6 @@ def _constants(summary: pd.DataFrame) -> dict[str, str]:
         return {}
     names = [name for name in layout.factors(summary) if layout.count(summary, name) == 1]
     return {name: plain(summary[name].tolist()[0], 12) for name in names}
-
-
-def _all_zero(summary: pd.DataFrame) -> list[str]:
-    """The columns that count mishaps, where there were none."""
-    names = [name for name in ("n_failed", "n_capped", "n_warned", "non_estimable") if name in summary]
-    quiet = [name for name in names if not summary[name].fillna(0).any()]
-    return [name for name in summary if name.removesuffix("_mcse") in quiet]
 
 
 def _tally(counts: pd.DataFrame) -> dict[str, Any] | None:

@@ -15,7 +15,7 @@ from simstudy.numerics.arrays import Array
 from simstudy.report import layout, marks, scales, style
 from simstudy.report.key import Key, look
 from simstudy.report.layout import Factors
-from simstudy.report.measures import checked, has_values, ideal, in_words, is_proportion, scale_of
+from simstudy.report.measures import checked, has_values, ideal, in_words, is_proportion, is_regression, scale_of
 from simstudy.report.panels import Panel, arrange
 from simstudy.report.scales import Estimates, Scale
 from simstudy.report.tables import plain
@@ -111,7 +111,7 @@ def against(
             key = whole
 
     reference = ideal(measure, level)
-    with_theory = measure == "imse" and has_values(summary, "imse_theory")
+    with_theory = measure == "imse" and is_regression(summary) and has_values(summary, "imse_theory")
     shown = [measure, "imse_theory"] if with_theory else [measure]
     drawn = pd.concat([panel.rows for panel in arranged])
     # Cases and targets may have units of their own.
@@ -138,7 +138,7 @@ def against(
 
 def _undefined_note(measure: str, summary: pd.DataFrame, defined: pd.DataFrame) -> str:
     note = f"{in_words(measure)} is not defined in {len(summary) - len(defined):,} of {len(summary):,} rows."
-    if "method" in summary and defined["method"].nunique() == 1 < summary["method"].nunique():
+    if "method" in layout.factors(summary) and defined["method"].nunique() == 1 < summary["method"].nunique():
         return f"{note} Those shown have method={defined['method'].iloc[0]}."
     return note
 
@@ -177,16 +177,16 @@ def together(
         frame.set_up("")
         rows, places = frame.placed(panel.rows)
         for position, name in enumerate(measures):
-            if name == "imse_theory":
+            if name == "imse_theory" and is_regression(summary):
                 legend[in_words(name)] = frame.draw_theory(places, rows)
             else:
-                own = _PARTS[name] if _are_parts(measures) else look(position)
+                own = _PARTS[name] if _are_parts(measures) and is_regression(summary) else look(position)
                 legend[in_words(name)] = frame.draw(name, places, _cleared(rows, name), own)
         if not any(has_values(rows, name) for name in measures):
             marks.say_empty(axes)
     notes = [
         marks.BARS,
-        "Bias² within its error of 0 is drawn as 0." if "bias2" in measures else "",
+        "Bias² within its error of 0 is drawn as 0." if "bias2" in measures and is_regression(summary) else "",
         "Some panels have a log scale." if len({axes.get_yscale() for axes in all_axes}) > 1 else "",
         layout.shown_note(sum(len(panel.rows) for panel in arranged), len(summary)),
     ]
@@ -210,7 +210,7 @@ def _joint_scale(rows: pd.DataFrame, measures: Sequence[str], log: bool | None) 
 def _cleared(rows: pd.DataFrame, measure: str) -> Estimates:
     """Bias² that is only Monte Carlo noise would scatter over a log scale as if it meant something."""
     values, errors = marks.estimates(rows, measure)
-    if measure == "bias2":
+    if measure == "bias2" and is_regression(rows):
         values = np.where(np.abs(values) <= errors, 0, values)
     return Estimates(values, errors)
 

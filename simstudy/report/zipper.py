@@ -1,7 +1,9 @@
 """The zip plot of Morris, White and Crowther (2019): intervals stacked by how nearly they miss."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,10 +13,11 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from simstudy.analysis.measures import ROLES, Options, Sample, coverage
+from simstudy.analysis.naming import Naming, naming_of
+from simstudy.analysis.performance import read_estimates
 from simstudy.errors import InputError
 from simstudy.numerics.arrays import Array
 from simstudy.report import layout, marks, style
-from simstudy.report.layout import Factors
 from simstudy.report.measures import checked
 from simstudy.report.scales import linear_scale
 from simstudy.report.source import Source
@@ -25,43 +28,21 @@ _MOST_REPLICATES = 10_000  # read from each cell of a study
 _COVERS, _MISSES = style.PALETTE[5], style.VERMILION
 
 
-def zip_plot(
-    table: pd.DataFrame,
-    *,
-    estimate: str = "estimate",
-    se: str = "se",
-    estimand: float | str = "estimand",
-    lower: str = "lower",
-    upper: str = "upper",
-    df: str = "df",
-    method: str | None = None,
-    by: Factors = None,
-    level: float = 0.95,
-    zoom: float = 1.0,
-) -> Figure:
-    """`table` has a row per estimate, and the arguments name its columns, as in `ss.performance`.
+def zip_plot(table: pd.DataFrame, *, zoom: float = 1.0, **arguments: Any) -> Figure:
+    """`table` has a row per estimate, and the other arguments are those of `ss.performance`.
 
     `zoom=0.2` shows only the fifth of the intervals that come nearest to missing, or miss.
     """
-    sources = {"estimate": estimate, "se": se, "estimand": estimand, "lower": lower, "upper": upper, "df": df}
-    given = [source for role, source in sources.items() if isinstance(source, str) and source != role]
-    layout.named(given, table.columns, "column")
-    names = [*layout.named(by, table.columns, "column"), *layout.named(method, table.columns, "column")]
-    estimates = pd.DataFrame(index=range(len(table)))
-    for role, source in sources.items():
-        if not isinstance(source, str):
-            estimates[role] = source
-        elif source in table and source not in names:
-            estimates[role] = table[source].to_numpy(float, na_value=np.nan)
-    roles = set(estimates)
-    has_intervals = {"estimate", "se"} <= roles or {"lower", "upper"} <= roles
-    if table.empty or "estimand" not in roles or not has_intervals:
+    arguments.pop("measures", None)
+    found = read_estimates(table, by_own_names=True, **{"estimate": "estimate", **arguments})
+    samples = [group.sample for group in found.groups.values()]
+    if not any(sample.has("estimand") and sample.limits() for sample in samples):
         raise InputError("A zip plot needs `estimand`, and either `estimate` and `se` or `lower` and `upper`.")
-    labels = layout.ordered(table[names].reset_index(drop=True), names)
-    groups = layout.split(layout.thin(labels, names, layout.MOST_PANELS), names)
-    samples = {layout.label(rows.iloc[0], names): estimates.take(rows.index) for rows in groups}
-    note = layout.shown_note(len(groups), layout.count(labels, *names), "groups")
-    return _zip_panels(samples, layout.column_count(groups, names), level, zoom, [note])
+    labels = layout.ordered(pd.DataFrame(list(found.groups), columns=found.names), found.names)
+    rows = layout.split(layout.thin(labels, found.names, layout.MOST_PANELS), found.names)
+    panels = [(layout.label(row.iloc[0], found.names), samples[row.index[0]]) for row in rows]
+    note = layout.shown_note(len(rows), len(samples), "groups")
+    return _zip_panels(panels, layout.column_count(rows, found.names), zoom, [note])
 
 
 def zip_of_study(results: Source, summary: pd.DataFrame, *, level: float, zoom: float = 1.0) -> Figure:
@@ -73,36 +54,40 @@ def zip_of_study(results: Source, summary: pd.DataFrame, *, level: float, zoom: 
     seeds = len({cell["factors"]["seed"] for manifest in results.store.manifests for cell in manifest["cells"]})
     per_seed = math.ceil(_MOST_REPLICATES / seeds)
     rows = layout.split(chosen, names)
-    samples = {layout.label(row.iloc[0], names): _intervals(results, row, per_seed) for row in rows}
+    naming = naming_of(results.store)
+    options = Options(level, level_of_limits=results.store.manifests[-1]["options"].get("level"))
+    panels = [(layout.label(row.iloc[0], names), _sample(results, naming, row, per_seed, options)) for row in rows]
     notes = [
         f"From the first {per_seed * seeds:,} replicates." if chosen["reps"].max() > per_seed * seeds else "",
         layout.shown_note(len(chosen), len(defined), "rows"),
     ]
-    return _zip_panels(samples, layout.column_count(rows, names), level, zoom, notes)
+    return _zip_panels(panels, layout.column_count(rows, names), zoom, notes)
 
 
-def _intervals(results: Source, row: pd.DataFrame, first: int) -> pd.DataFrame:
-    """The early replicates behind one row of the summary, without the factors: one may be called `df`."""
-    table = results.replicates(row, first=first).loc[:, "replicate":]
-    if "failure" in table:
-        table = table[table["failure"].isna()]
-    for name in layout.factors(row):
-        if name in table and name not in ROLES:
-            value = row[name].item()
-            table = table[table[name].isna() if pd.isna(value) else table[name] == value]
-    return table[[role for role in ROLES if role in table]]
+def _sample(results: Source, naming: Naming, row: pd.DataFrame, first: int, options: Options) -> Sample:
+    """The early replicates behind one row of the summary."""
+    table = results.replicates(row, first=first)
+    labels, roles = layout.factors(row), {}
+    for returned, name in naming.in_replicates.items():
+        if name in table and (label := naming.of[returned].label) in labels:
+            value = row[label].item()
+            is_text = table[name].map(lambda each: isinstance(each, str)).astype(bool)
+            table = table[~is_text if pd.isna(value) else table[name] == value]
+        elif name in table and returned in ROLES:
+            roles[returned] = name
+    own = pd.DataFrame({role: table[name] for role, name in roles.items()}).assign(failure=table.get("failure"))
+    [group] = read_estimates(own, by_own_names=True).groups.values()
+    return replace(group.sample, options=options)
 
 
-def _zip_panels(
-    samples: Mapping[str, pd.DataFrame], across: int, level: float, zoom: float, notes: Sequence[str]
-) -> Figure:
-    """A panel for each titled table, whose columns are named by their roles."""
+def _zip_panels(panels: Sequence[tuple[str, Sample]], across: int, zoom: float, notes: Sequence[str]) -> Figure:
     if not (isinstance(zoom, int | float) and 0 < zoom <= 1):
         raise InputError(f"`zoom` must be a share above 0 and at most 1, not {zoom!r}.")
-    figure, all_axes = style.new_grid(len(samples), across)
-    for axes, (title, table) in zip(all_axes, samples.items(), strict=True):
+    level = panels[0][1].options.level
+    figure, all_axes = style.new_grid(len(panels), across)
+    for axes, (title, sample) in zip(all_axes, panels, strict=True):
         style.set_title(axes, title)
-        _draw_zip(axes, _sample(table, level), zoom)
+        _draw_zip(axes, sample, zoom)
     legend = {
         "covers": Line2D([], [], color=_COVERS, linewidth=3),
         "misses": Line2D([], [], color=_MISSES, linewidth=3),
@@ -111,12 +96,6 @@ def _zip_panels(
     }
     note = marks.footnote(figure, *notes)
     return style.finish(figure, "Zip plot", "interval less the true value", "rank by |z| (%)", legend, note)
-
-
-def _sample(table: pd.DataFrame, level: float) -> Sample:
-    """The rows that have all that any row has."""
-    complete = table.dropna(axis="columns", how="all").dropna()
-    return Sample({role: complete[role].to_numpy(float) for role in complete}, len(complete), Options(level))
 
 
 def _draw_zip(axes: Axes, sample: Sample, zoom: float) -> None:

@@ -96,7 +96,7 @@ def test_awkward_names_and_an_expression_on_the_left():
 
 @pytest.mark.parametrize("make", [pd.DataFrame.copy, lambda data: {name: np.array(data[name]) for name in data}])
 def test_editing_the_data_afterwards_leaves_the_fit_alone(make):
-    data = make(DATA)
+    data = make(DATA.copy())
     fit = ss.fit("y ~ a + b*x", data)
     if isinstance(data, dict):
         data["x"] *= 60

@@ -101,8 +101,7 @@ def test_mcses_match_the_spread_over_seeds(settings):
     table = summary(200, range(300), **settings, points=24)
     for name in [*MEASURES, "var_ratio", "imse_median", "var_estimated_median"]:
         share = np.sqrt(np.mean(table[f"{name}_mcse"] ** 2)) / table[name].std()
-        # A squared bias near zero has an error of second order, which can only be bounded from above.
-        assert 0.75 < share < (2 if name == "bias2" else 1.25), name
+        assert 0.75 < share < 1.25, name
 
 
 @pytest.mark.parametrize("noise", list(BUILT_IN["noise"]))

@@ -24,13 +24,35 @@ MEASURES = (
 )
 _PROPORTIONS = ("coverage", "non_estimable")
 _SIGNED = ("prediction", "bias", "bias2")  # their MCSE may well exceed them
+_SQUARES = ("imse", "var_empirical", "var_estimated", "var_ratio")  # their MCSE needs a fourth moment
+HEAVY_TAILS = "the noise has no fourth moment"
 _POWERS = ("d", "d2", "d3", "d4", "v", "v2", "vd", "vd2")
+TOKEN_WEIGHT = 1e-15  # of a model's own nodes together, in a rule that has replaced them
 _CANCELLED = 1e-13  # a variance this small beside its mean square is round-off
 
 
 def coordinates(columns: Mapping[str, Any]) -> list[str]:
     """The names of the inputs: x, or x1, x2, ..."""
     return [name for name in columns if re.fullmatch(r"x\d*", name) and columns[name] is not None]
+
+
+def at_common_points(cells: Mapping[int, Mapping[str, Any]]) -> Mapping[int, Mapping[str, Any]]:
+    """The columns of cells that are to be compared point by point.
+
+    Where `points=auto` gave them different points, each is cut to its model's own nodes. A refined rule keeps
+    those, with next to no weight.
+    """
+    weights = [columns.get("weight") for columns in cells.values()]
+    if any(each is None for each in weights) or all(np.array_equal(weights[0], each) for each in weights):  # type: ignore[arg-type]
+        return cells
+
+    def own_nodes(columns: Mapping[str, Any]) -> Mapping[str, Any]:
+        kept = columns["weight"] <= TOKEN_WEIGHT
+        if not kept.any():
+            return columns
+        return {name: value[kept] if isinstance(value, np.ndarray) else value for name, value in columns.items()}
+
+    return {row: own_nodes(columns) for row, columns in cells.items()}
 
 
 def pointwise_columns(data: CellData) -> Columns:
@@ -52,6 +74,8 @@ def pointwise_columns(data: CellData) -> Columns:
     with np.errstate(all="ignore"):
         for name, (value, influence_variance) in _measures(sums, constants, count).items():
             mcse = np.sqrt(np.maximum(influence_variance, 0) / (count - 1 or np.nan))
+            if name in _SQUARES and constants.get("heavy_tails"):
+                mcse = np.where(mcse == 0, 0, np.nan)
             columns[name] = value
             columns[f"{name}_mcse"] = np.where(np.isfinite(value), mcse, np.nan)
     return columns
@@ -106,6 +130,8 @@ def estimate_at(columns: Mapping[str, Any], name: str, point: int) -> Estimate:
     # One replicate's influence is at most the MCSE; it is nearly all of a mean only when it dominates.
     is_noisy = name not in (*_PROPORTIONS, *_SIGNED) and mcse > max(0.3, 20 / usable) * abs(value)
     is_sometimes_infinite = math.isinf(value) and columns["non_estimable"][point] < 1
+    if name in _SQUARES and usable > 1 and math.isfinite(value) and math.isnan(mcse):
+        return Estimate(value, loose=math.nan, caveat=HEAVY_TAILS)
     return Estimate(
         value,
         loose=mcse if math.isfinite(value) else 0.0,

@@ -1,7 +1,7 @@
 """The measures of a regression study, integrated over the scored points."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -21,6 +21,7 @@ from simstudy.analysis.estimates import (
     sum_of_products,
     tally,
 )
+from simstudy.analysis.pointwise import HEAVY_TAILS
 from simstudy.analysis.rows import Row, failure_rate
 from simstudy.numerics.fits import CAPPED
 
@@ -67,14 +68,14 @@ def regression_row(data: CellData, paired: bool = False) -> Row:
         "imse_exact": cell.constants.get("imse_exact", math.nan),
     }
     measures: dict[str, Callable[[], Estimate]] = {
-        "imse": lambda: cell.imse,
-        "bias2": cell.bias2,
-        "var_empirical": lambda: cell.var_empirical,
-        "var_estimated": lambda: cell.var_estimated,
-        "imse_median": lambda: cell.median_of("ise"),
-        "var_estimated_median": lambda: cell.median_of("var_estimated"),
-        "var_ratio": lambda: ratio(cell.var_estimated, cell.var_empirical),
-        "coverage": cell.coverage,
+        "imse": lambda: cell.integral(cell.imse),
+        "bias2": lambda: cell.integral(cell.bias2(), robust=True),
+        "var_empirical": lambda: cell.integral(cell.var_empirical),
+        "var_estimated": lambda: cell.integral(cell.var_estimated),
+        "imse_median": lambda: cell.integral(cell.median_of("ise"), robust=True),
+        "var_estimated_median": lambda: cell.integral(cell.median_of("var_estimated"), robust=True),
+        "var_ratio": lambda: cell.integral(ratio(cell.var_estimated, cell.var_empirical)),
+        "coverage": lambda: _with_error(cell.coverage(), cell.constants.get("coverage_error", 0.0)),
         "non_estimable": lambda: cell.share(cell.column("non_estimable")),
     }
     if settings.get("model.select"):
@@ -99,6 +100,35 @@ def _counts(cell: "_Measures", capped: int) -> dict[str, Callable[[], Estimate]]
         "failure_rate": partial(failure_rate, failed, reps),
         "n_capped": partial(counted, capped, lambda: cell.usable & (cell.data.columns(["status"])["status"] == CAPPED)),
     }
+
+
+def notes(cells: Iterable[CellData]) -> list[str]:
+    """What a reader should know of these cells' integrals and MCSEs."""
+    constants = [cell.constants() for cell in cells]
+    found = []
+    if capped := [each for each in constants if each.get("at_node_cap")]:
+        imse, coverage = (max(each[name] for each in capped) for name in ("imse_error", "coverage_error"))
+        found.append(
+            f"`points=auto` reached its cap on nodes in {len(capped)} cell(s). Their MCSEs include the numerical "
+            f"error of the integrals: up to {imse:.2%} of `imse`"
+            + (f", and {coverage:.4f} in `coverage`." if coverage else ".")
+        )
+    if unsure := [each["L_error"] for each in constants if each.get("L_error")]:
+        found.append(
+            f"`L` and `imse_theory` are empty in {len(unsure)} cell(s), where the integral could not be had to 0.5%: "
+            f"at the cap on nodes its standard error was up to {max(unsure):.2%}."
+        )
+    if any(each.get("heavy_tails") for each in constants):
+        found.append(
+            "Where the noise has no fourth moment, means of squared errors and of variances have no MCSE; "
+            "use the medians and `coverage`."
+        )
+    return found
+
+
+def _with_error(estimate: Estimate, error: float) -> Estimate:
+    """With the numerical error of its integral in its MCSE."""
+    return replace(estimate, loose=math.hypot(estimate.loose, error)) if error else estimate
 
 
 class _Measures:
@@ -154,24 +184,31 @@ class _Measures:
         return self._variance <= self.floor
 
     @cached_property
-    def _alignment(self) -> tuple[float, float]:
-        """The slope of ⟨d, bias⟩ on ⟨d, u⟩ over replicates, and the variance of ⟨d, mean d⟩ that it explains."""
-        u, shift = self.constants["centre"] - self.constants["truth"], self._shift
-        covariance = self._sums["ad"] / self.count - self._integral(u, shift) * shift  # of ⟨d, u⟩ and d
-        own, cross = self._integral(u, covariance), self._integral(shift, covariance)
-        if own > 1e-9 * self._variance**2:
-            return 1 + cross / own, cross**2 / own
-        return 1.0, 0.0
+    def _offset(self) -> Array:
+        """u (m,)."""
+        return self.constants["centre"] - self.constants["truth"]
 
-    def _squared(self, estimate: Estimate, robust: bool = False) -> Estimate:
-        """A squared error, cleared of round-off and marked if the noise leaves its MCSE without meaning."""
+    def _regression(self, curve: Array) -> tuple[float, float]:
+        """The slope of ⟨d, curve⟩ on ⟨d, u⟩ over replicates, and the variance that it explains."""
+        u, shift = self._offset, self._shift
+        covariance = self._sums["ad"] / self.count - self._integral(u, shift) * shift  # of ⟨d, u⟩ and d
+        own, cross = self._integral(u, covariance), self._integral(curve, covariance)
+        return (cross / own, cross / own * cross) if own > 1e-9 * self._variance**2 else (0.0, 0.0)
+
+    def _squared(self, estimate: Estimate) -> Estimate:
+        """A squared error, cleared of round-off."""
         if self.floor and abs(estimate.value) <= self.floor:
             return Estimate(0.0)
         if self.floor and self._is_deterministic:
             return Estimate(estimate.value)
-        if self.constants.get("heavy_tails") and estimate.mcse and not robust:
-            return replace(estimate, caveat="the noise has no fourth moment")
         return estimate
+
+    def integral(self, estimate: Estimate, robust: bool = False) -> Estimate:
+        """An integral of squares as it is reported. Unless it is `robust`, its MCSE needs a fourth moment."""
+        if self.constants.get("heavy_tails") and estimate.mcse and not robust:
+            return Estimate(estimate.value, loose=math.nan, caveat=HEAVY_TAILS)
+        error = float(self.constants.get("imse_error", 0.0)) * abs(float(estimate.value))
+        return _with_error(estimate, error if math.isfinite(error) else 0.0)
 
     def share(self, values: Array) -> Estimate:
         estimate = mean(values, self.ids, proportion=True)
@@ -179,7 +216,7 @@ class _Measures:
         return Estimate(value) if self._is_deterministic else replace(estimate, value=value)
 
     def median_of(self, score: str) -> Estimate:
-        return self._squared(median(self.column(score), self.ids), robust=True)
+        return self._squared(median(self.column(score), self.ids))
 
     def median_rank(self) -> float:
         ranks = self.column("q")
@@ -204,7 +241,7 @@ class _Measures:
             return UNDEFINED
         if self._is_deterministic:
             return Estimate(0.0)
-        slope, _ = self._alignment
+        slope = 1 + self._regression(self._shift)[0]
         distances = self.column("spread")
         estimate = mean(distances, self.ids)
         caveat = estimate.caveat
@@ -215,19 +252,33 @@ class _Measures:
     def bias2(self) -> Estimate:
         """imse - var_empirical, which is ∫(mean prediction - truth)² less its own Monte Carlo variance.
 
-        Where there is no bias the influence vanishes, and what is left is of second order: Var(spread)/R²
-        from noise in the mean. To that is added the part of 4 Var⟨d, mean d⟩/R that u does not explain, with
-        the predictions' covariance taken as a typical eigenvalue, Var(spread)/(2 var_empirical).
+        With b the bias and Σ the predictions' covariance, its variance is 4 bᵀΣb/R + 2 tr Σ²/R². The influence
+        gives the part of bᵀΣb along u; for the rest, Σ is taken as its typical eigenvalue λ = tr Σ²/tr Σ. Noise in
+        the mean adds tr Σ²/R to the estimate of bᵀΣb, and is taken off. So is a further 1.5 λ²/R, which offsets
+        the floor at zero.
         """
-        imse, variance = self.imse, self.var_empirical
+        imse, variance, count = self.imse, self.var_empirical, self.count
         estimate = combine(imse.value - variance.value, [(1, imse), (-1, variance)])
-        if not variance.value > 0:
+        if not variance.value > 0 or not len(estimate.influence):
             return estimate
-        eigenvalue = self.count * variance.mcse**2 / (2 * self._variance)
-        distance = self._integral(self._shift, self._shift) - self._variance / self.count
-        _, explained = self._alignment
-        unexplained = max(0.0, eigenvalue * distance - explained)
-        return replace(estimate, loose=math.sqrt((variance.mcse**2 + 4 * unexplained) / self.count))
+        eigenvalue = self.constants.get("overlap", math.nan) * self._variance
+        if math.isnan(eigenvalue):  # for normal predictions, Var(spread) = 2 tr Σ²
+            eigenvalue = min(count * variance.mcse**2 / (2 * self._variance), self._variance)
+        second_order = 2 * eigenvalue * self._variance / (count * (count - 1))
+        if math.isfinite(self.constants.get("imse_exact", math.nan)):  # a linear smoother, whose b is u
+            along = mean(self.column("ise") - self.column("spread"), self.ids)
+            return replace(estimate, influence=along.influence, loose=math.sqrt(second_order))
+        u, length = self._offset, self._integral(self._offset, self._offset)
+        across = self._shift - u * (self._integral(u, self._shift) / length if length else 0.0)
+        unexplained = max(0.0, eigenvalue * self._integral(across, across) - self._regression(across)[1])
+        seen = estimate.mcse**2 + 4 * unexplained / count
+        kept = max(0.0, 1 - (2 * second_order + 6 * (eigenvalue / count) ** 2) / seen) if seen else 0.0
+        return replace(
+            estimate,
+            influence=estimate.influence * math.sqrt(kept),
+            loose=math.sqrt(second_order + kept * 4 * unexplained / count),
+            resolution=2 * eigenvalue / count,  # a bias that noise hides has a larger error than the one seen
+        )
 
     def coverage(self) -> Estimate:
         """The share of predictions that are covered, over the share that are estimable."""

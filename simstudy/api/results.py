@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis import verdicts
+from simstudy.analysis import regression, verdicts
 from simstudy.analysis.catalogue import Entry, catalogue
 from simstudy.analysis.cells import CellData, read_cells
 from simstudy.analysis.claims import Claim, as_claims
@@ -203,6 +203,8 @@ class Results:
                 "Some cells are scored at the design's own points, where the mean variance of a least-squares fit "
                 "equals qσ²/n by construction: agreement with that formula there tests nothing."
             )
+        if self.kind == "regression":
+            notes += regression.notes(self._cells(None, None))
         return [note for note in notes if note]
 
     def save_tables(self, folder: Folder) -> None:

@@ -9,17 +9,49 @@ import numpy as np
 
 from simstudy.engine.messages import failure_text, warning_text
 from simstudy.engine.streams import deep_copy
+from simstudy.errors import InputError
 from simstudy.models.model import Batch, Curve, Fitter, Setting, Target
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.fits import CONVERGED, NOT_FINITE, Fits
 from simstudy.numerics.quadrature import Quadrature, fine_enough
 
+_POINTS_AT_ONCE = 2**14  # a kernel method holds n numbers for each
+
 
 @dataclass(frozen=True)
 class Estimator:
-    """Each replicate fits its own copy of `estimator`, by `fit(X, y)`, and scores `predict(X)`."""
+    """Each replicate fits its own copy of `estimator`, by `fit(X, y)`, and scores `predict(X)`.
+
+    A classifier is scored on the mean of its `predict_proba(X)`, which for classes 0 and 1 is the probability of 1.
+    """
 
     estimator: Any
+
+    def __post_init__(self) -> None:
+        if self._is_classifier and not hasattr(self.estimator, "predict_proba"):
+            raise InputError(
+                f"`{type(self.estimator).__name__}` is a classifier without `predict_proba`, and labels do not "
+                "estimate the truth; use one that gives probabilities."
+            )
+
+    @property
+    def _is_classifier(self) -> bool:
+        try:
+            return bool(self.estimator.__sklearn_tags__().estimator_type == "classifier")
+        except AttributeError:
+            return getattr(self.estimator, "_estimator_type", None) == "classifier"
+
+    def _predict(self, x: Array, y: Array, points: Array) -> Array:
+        fitted = deep_copy(self.estimator)
+        has_probabilities = hasattr(fitted, "predict_proba")
+        if has_probabilities and np.abs(y - y.round()).max() < 1e-9:
+            y = y.round() + 0.0  # truth + noise gives whole numbers only to round-off
+        fitted.fit(x.copy(), y.copy())
+        stretches = [points[first : first + _POINTS_AT_ONCE].copy() for first in range(0, len(points), _POINTS_AT_ONCE)]
+        if not has_probabilities:
+            return np.concatenate([np.ravel(fitted.predict(each)) for each in stretches])
+        chances = np.concatenate([np.asarray(fitted.predict_proba(each), float) for each in stretches])
+        return chances if chances.ndim == 1 else chances @ np.asarray(getattr(fitted, "classes_", (0, 1)), float)
 
     def parameter_count(self, inputs: int) -> int:
         return 0
@@ -46,10 +78,8 @@ class Estimator:
             np.random.seed(batch.rng(f"estimator {row}").integers(2**32, size=4))
             with warnings.catch_warnings(record=True, action="always") as log:
                 try:
-                    fitted = deep_copy(self.estimator)
-                    fitted.fit(x.copy(), batch.y[row].copy())
-                    prediction[index] = np.ravel(fitted.predict(setting.points.copy()))
-                except Exception as error:
+                    prediction[index] = self._predict(x, batch.y[row], setting.points)
+                except (Exception, SystemExit) as error:
                     failure[index] = failure_text(error)
             warning[index] = warning_text(log)
         unknown = np.full(count, np.nan)

@@ -52,10 +52,14 @@ class LinearModel(Penalised):
         return 2 * round(self.parameter_count(inputs) ** (1 / inputs)) + 32 // inputs**2
 
     def distance(self, target: Target) -> float:
-        if self.penalty:
-            return np.nan
+        return np.nan if self.penalty else float(self.misfit(target, target) @ target.weights)
+
+    def misfit(self, own: Target, target: Target) -> Array:
+        """The squared errors (m,) of the closest fit to the target."""
         setting = Setting(target, len(target.x), target.x, target.x[:1], VarianceRule(), np.sqrt(target.weights))
-        return float(self.bind(setting)(Batch(target.y[None])).rss[0])
+        detail = self.bind(setting)(Batch(target.y[None], detail=True)).detail
+        assert detail
+        return detail.residuals[0] ** 2 / target.weights
 
     def penalty_root(self, basis: Array, domain: Array) -> Array | None:
         """P (p, r) in the penalty ‖Pᵀθ‖², given the weighted basis at the design."""

@@ -15,6 +15,8 @@ from simstudy.numerics.fits import Fits, VarianceRule
 from simstudy.numerics.problem import Kernel, Objective, objective
 from simstudy.numerics.quadrature import Quadrature, fine_enough
 
+_POLISHING_WORK = 1e9  # steps × rows × p²
+_SEARCHED_ROWS = 1024
 _best_fits: dict[bytes, tuple[Array, float]] = {}
 
 
@@ -78,9 +80,28 @@ class NonlinearModel(Penalised):
         found = _best_fits.get(key)
         if found is None:
             theta = self.search(target)
-            values, _ = self.compiled(target.x.shape[1]).evaluate(theta, self.features(target.x, target.domain))
-            found = _best_fits[key] = theta, float((target.y - values) ** 2 @ target.weights)
+            found = _best_fits[key] = theta, float(self._squared_errors(theta, target) @ target.weights)
         return found
+
+    def _squared_errors(self, theta: Array, target: Target) -> Array:
+        values, _ = self.compiled(target.x.shape[1]).evaluate(theta, self.features(target.x, target.domain))
+        return (target.y - values) ** 2
+
+    def misfit(self, own: Target, target: Target) -> Array:
+        """The squared errors (m,) of the closest fit found to the target, starting from the best fit to `own`.
+
+        If that fit is much better or worse here than there, the two differ enough for a search of its own.
+        """
+        theta, known = self.best_fit(own)
+        errors = self._squared_errors(theta, target)
+        total, exact = errors @ target.weights, 1e-24 * (target.y**2 @ target.weights)
+        if target is own or total <= exact:
+            return errors
+        starts = [theta]
+        if not abs(total - known) <= 0.01 * known:
+            starts.append(self.best_fit(_where_it_misses(target, errors))[0])
+        steps = int(np.clip(_POLISHING_WORK / (len(errors) * (len(theta) + 8) ** 2), 3, 300))
+        return self._squared_errors(self.descend(target, np.array(starts), steps, 1e-12).theta[0], target)
 
     def descend(self, target: Target, starts: Array, max_iter: int, tol: float) -> Fits:
         """Fit the target from each of the starts (k, p), without a penalty. The fits come best first."""
@@ -136,3 +157,15 @@ class NonlinearModel(Penalised):
             max_iter=self.max_iter,
             tol=self.tol,
         )
+
+
+def _where_it_misses(target: Target, errors: Array) -> Target:
+    """A sample of a large target that stands for the whole, with half its rows where the errors (m,) are."""
+    if len(errors) <= _SEARCHED_ROWS:
+        return target
+    errors = np.where(np.isfinite(errors), errors, 0)
+    density = 1 + errors / (errors @ target.weights or 1)
+    measure = np.cumsum(target.weights * density)
+    rows = np.searchsorted(measure, (np.arange(_SEARCHED_ROWS) + 0.5) * measure[-1] / _SEARCHED_ROWS)
+    weights = 1 / density[rows]
+    return replace(target, x=target.x[rows], y=target.y[rows], weights=weights / weights.sum())

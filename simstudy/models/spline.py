@@ -117,8 +117,8 @@ class Spline(LinearModel):
     def quadrature(self, truth: Curve, domain: Array) -> Quadrature:
         return fine_enough(lambda x: truth(x)[None], domain, 4, pieces=self.knots + 1)
 
-    def distance(self, target: Target) -> float:
-        return np.nan
+    def misfit(self, own: Target, target: Target) -> Array:
+        return np.full(len(target.y), np.nan)
 
     def _on_own_designs(self, setting: Setting, at_points: Array, typical: Array) -> Fitter:
         def dense(batch: Batch) -> Fits:

@@ -6,6 +6,7 @@ which multiplies rows (k, n) by its covariance matrix, linear smoothers get an e
 """
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -18,6 +19,8 @@ Size = tuple[int, int]
 
 @dataclass(frozen=True)
 class _White:
+    is_white: ClassVar[bool] = True
+
     def covariance_times(self, rows: Array, x: Array) -> Array:
         return rows
 

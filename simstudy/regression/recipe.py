@@ -1,7 +1,7 @@
 """One cell of a regression study: prepare, draw, fit and score."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +17,12 @@ from simstudy.models.linear import OnDesign
 from simstudy.models.model import Batch, Fitter, Model, Setting, Target
 from simstudy.numerics.arrays import Array, frozen
 from simstudy.numerics.fits import NOT_FINITE, STATUS_MESSAGES, Fits, VarianceRule
-from simstudy.numerics.quadrature import Quadrature, equally_weighted, lattice
+from simstudy.numerics.quadrature import equally_weighted, lattice
 from simstudy.numerics.scoring import SCORES, SUMS, score
+from simstudy.regression.integration import Integration, integrate
 from simstudy.regression.methods import Method
-from simstudy.regression.theory import exact_imse, round_off
+from simstudy.regression.pilot import Pilot, overlap
+from simstudy.regression.theory import exact_imse, misfit, round_off
 from simstudy.regression.world import World
 
 _PILOT_SECONDS = 0.005
@@ -61,18 +63,26 @@ class Regression:
         world, design = self.world, self.world.fixed_design()
         nodes = self.model.quadrature(world.values, world.domain)
         target = Target(world.domain, nodes.x, world.values(nodes.x), nodes.weights)
-        points, rule = self._scored_points(nodes, design), self.method.rule(world.sigma)
-        fitter = selection.bind(self.model, Setting(target, world.n, design, points.x, rule))
+        world.check_scale(target.y, target.weights)
+        rule = self.method.rule(world.sigma)
+        setting = Setting(target, world.n, design, nodes.x, rule)
+        integration = self._integration(setting)
+        points = integration.points
+        fitter = selection.bind(self.model, replace(setting, points=points.x))
         signal = None if design is None else world.signal(design)
-        truth, centre = world.values(points.x), self._centre(fitter, design, signal)
+        truth, (centre, trials) = world.values(points.x), self._centre(fitter, design, signal)
         centre = np.where(np.isfinite(centre), centre, truth)
         exact = np.nan
         if isinstance(fitter, OnDesign) and design is not None:
             exact = exact_imse(fitter.smoother, world, design, centre - truth, points.weights)
-        distance = np.nan if getattr(self.model, "select", None) else self.model.distance(target)
         floor = round_off(target.y, target.weights)
         constants = {
-            "L": 0.0 if distance <= floor else distance,
+            "L": 0.0 if integration.distance <= floor else integration.distance,
+            "L_error": integration.distance_error,
+            "imse_error": integration.imse_error,
+            "coverage_error": integration.coverage_error,
+            "at_node_cap": integration.is_capped,
+            "overlap": overlap(trials, points.weights),
             "imse_exact": 0.0 if exact <= floor and not world.sigma else exact,
             "round_off": 0.0 if world.sigma else floor,
             "heavy_tails": bool(world.sigma) and not getattr(world.noise, "has_fourth_moment", True),
@@ -86,23 +96,31 @@ class Regression:
             design, signal, self.method.wrap(fitter), rule, frozen([truth, centre, points.weights]), constants
         )
 
-    def _scored_points(self, nodes: Quadrature, design: Array | None) -> Quadrature:
-        if isinstance(self.points, str):
-            return nodes if self.points == "auto" or design is None else equally_weighted(design)
-        is_count = isinstance(self.points, int)
-        return equally_weighted(lattice(self.points, self.world.domain, ends=False) if is_count else self.points)
+    def _integration(self, setting: Setting) -> Integration:
+        world, x = self.world, self.points
+        if isinstance(x, str) and (x == "auto" or setting.x is None):
+            if self.method.fits_per_replicate > 1:  # HC2 is what the wild bootstrap tends to, at far less cost
+                setting = replace(setting, rule=replace(setting.rule, leverage_power=0.5))
+            return integrate(Pilot(world, self.model, setting), self.needs, is_built_in=not self.code)
+        x = setting.x if isinstance(x, str) else lattice(x, world.domain, ends=False) if isinstance(x, int) else x
+        assert x is not None
+        points = equally_weighted(x)
+        target = Target(world.domain, x, world.values(x), points.weights)
+        return Integration(points, float(misfit(self.model, setting.target, target) @ points.weights))
 
-    def _centre(self, fitter: Fitter, design: Array | None, signal: Array | None) -> Array:
-        """A curve near the mean prediction, the same for every seed.
+    def _centre(self, fitter: Fitter, design: Array | None, signal: Array | None) -> tuple[Array, Array]:
+        """A curve (m,) near the mean prediction, the same for every seed; and any independent fits (P, m) behind it.
 
         Sums about it keep their digits, and distances from it give the MCSE of the empirical variance.
         For a linear smoother it is exact. Otherwise it comes from a pilot in which each noise vector is also
         used negated, which cancels the linear part of its effect.
         """
         if isinstance(fitter, OnDesign) and signal is not None:
-            return fitter(Batch(signal[None])).prediction[0]
+            exact = fitter(Batch(signal[None])).prediction
+            return exact[0], exact[:0]
         rng, seconds = np.random.default_rng(0), self.needs.seconds
-        pairs = int(np.clip(_PILOT_SECONDS / (seconds or 0.001), 1 if (seconds or 0) > 0.05 else 4, 256))
+        fewest = 1 if (seconds or 0) > 0.05 else 4 if (seconds or 0) > 0.002 else 16
+        pairs = int(np.clip(_PILOT_SECONDS / (seconds or 0.001), fewest, 256))
         x = self.world.draw_design(rng, pairs) if design is None else design
         signal = self.world.signal(x) if signal is None else signal
         noise = self.world.draw_noise(rng, pairs, x)
@@ -115,8 +133,11 @@ class Regression:
                 "scored points; change `model.start` or the `domain`."
             )
         means = (fits.prediction[:pairs] + fits.prediction[pairs:]) / 2
-        means = means[np.isfinite(means).all(axis=1)]
-        return np.median(means, axis=0) if len(means) else fits.prediction[0]
+        trials = fits.prediction[:pairs]
+        for curves in (means, trials):  # a classifier can fit only the data as they were drawn
+            if (usable := np.isfinite(curves).all(axis=1)).any():
+                return np.median(curves[usable], axis=0), trials
+        return trials[0], trials
 
     def draw(self, prepared: _Prepared, rng: np.random.Generator, scope: Scope) -> Data:
         scope.enter("generate")

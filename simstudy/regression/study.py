@@ -19,7 +19,7 @@ from simstudy.numerics.arrays import Array
 from simstudy.regression.designs import Given, as_points
 from simstudy.regression.parts import BUILT_IN, Part, build_part
 from simstudy.regression.recipe import Regression
-from simstudy.regression.world import World
+from simstudy.regression.world import LARGEST, SMALLEST, World
 
 KEYS = (*BUILT_IN, "n", "sigma", "model_size", "domain", "points", "seed")
 _ALWAYS_SHOWN = (*BUILT_IN, "n", "sigma", "model_size")
@@ -55,6 +55,8 @@ def _cell(row: Row, shown: Sequence[str], known_parts: dict[Any, Part]) -> Cell:
     truth, design, noise, model, method = (part.value for part in parts.values())
     n = whole("n", row.get("n", len(design.x) if isinstance(design, Given) else _DEFAULT_N))
     sigma = number("sigma", describe(row.get("sigma", _DEFAULT_SIGMA)), least=0)
+    if sigma and not SMALLEST <= sigma <= LARGEST:
+        raise InputError(f"`sigma` must be 0 or lie between {SMALLEST:g} and {LARGEST:g}, not {sigma:g}; change units.")
     world = World(truth, design, noise, _domain(row.get("domain"), truth, design), n, sigma)
     points = _points(row.get("points", "auto"), world)
 
@@ -97,6 +99,8 @@ def _domain(given: Any, truth: Any, design: Any) -> Array:
         raise InputError(
             f"`domain` must be [low, high] with low < high, or one such pair per input, not {describe(given)}."
         )
+    if np.abs(domain).max() > LARGEST or np.ptp(domain, axis=1).min() < SMALLEST:
+        raise InputError(f"`domain` must lie within ±{LARGEST:g} and be wider than {SMALLEST:g}; change units.")
     if len(domain) < inputs or len(domain) != getattr(truth, "inputs", len(domain)):
         raise InputError(
             f"The truth has {getattr(truth, 'inputs', inputs)} input(s) but the domain or design has {len(domain)}; "

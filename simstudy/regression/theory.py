@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from simstudy.models.model import Model, Target
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.smoother import Smoother
 from simstudy.regression.world import World
@@ -11,6 +12,18 @@ def round_off(truth: Array, weights: Array) -> float:
     """The integrated squared error below which float64 cannot tell a fit from the truth."""
     mean = truth @ weights
     return float(1e-20 * ((truth - mean) ** 2 @ weights) + 1e-27 * (truth**2 @ weights))
+
+
+def misfit(model: Model, own: Target, target: Target) -> Array:
+    """The squared errors (m,) of the model's closest fit to the target, whose integral is L.
+
+    They are NaN where a penalty or a selection makes that beside the point. `own` is the truth at the model's nodes.
+    """
+    if getattr(model, "select", None) or getattr(model, "penalty", 0):
+        return np.full(len(target.y), np.nan)
+    if hasattr(model, "misfit"):
+        return model.misfit(own, target)
+    return np.full(len(target.y), model.distance(target))
 
 
 def exact_imse(smoother: Smoother, world: World, x: Array, bias: Array, weights: Array) -> float:

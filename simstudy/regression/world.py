@@ -11,6 +11,10 @@ from simstudy.models.inputs import as_users_x
 from simstudy.numerics.arrays import Array, frozen
 from simstudy.regression.parts import argument_names, call
 
+# MCSEs of squared errors take fourth powers, which must stay within float64.
+SMALLEST, LARGEST = 1e-60, 1e60
+_LEAST_NOISE = 1e-13  # as a share of the truth
+
 
 @dataclass(frozen=True)
 class World:
@@ -40,7 +44,20 @@ class World:
         if not np.isfinite(values).all():
             where = as_users_x(x)[~np.isfinite(values)][0]
             raise InputError(f"The truth is not finite at x = {np.round(where, 6)}; change it, or the `domain`.")
+        if max(values.max(), -values.min()) > LARGEST:
+            raise InputError(f"The truth reaches {np.abs(values).max():.3g}, beyond {LARGEST:g}; use larger units.")
         return values
+
+    def check_scale(self, truth: Array, weights: Array) -> None:
+        """Refuse a study whose figures would be round-off, given the truth (m,) at a rule's nodes."""
+        if not self.sigma and 0 < np.abs(truth).max() < SMALLEST:
+            raise InputError(f"The truth is nowhere above {SMALLEST:g} in size; use smaller units.")
+        size = np.abs(truth) @ weights
+        if 0 < self.sigma < _LEAST_NOISE * size:
+            raise InputError(
+                f"Noise of `sigma`={self.sigma:g} is lost in the round-off of a truth of size {size:.3g}; "
+                f"use 0, or at least {2 * _LEAST_NOISE * size:.0e}."
+            )
 
     def fixed_design(self) -> Array | None:
         """x (n, d), unless it is redrawn."""

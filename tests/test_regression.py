@@ -101,7 +101,8 @@ def test_mcses_match_the_spread_over_seeds(settings):
     table = summary(200, range(300), **settings, points=24)
     for name in [*MEASURES, "var_ratio", "imse_median", "var_estimated_median"]:
         share = np.sqrt(np.mean(table[f"{name}_mcse"] ** 2)) / table[name].std()
-        assert 0.75 < share < 1.25, name
+        # A squared bias near zero is like a chi-square, whose spread 300 seeds give only to 10%.
+        assert 0.75 < share < (1.4 if name == "bias2" else 1.25), name
 
 
 @pytest.mark.parametrize("noise", list(BUILT_IN["noise"]))

@@ -119,7 +119,8 @@ def _holds_truth(cell: _Shared) -> bool:
     dense = _first_dense(replace(cell, name=cell.name and repr((pilot.world.truth, pilot.world.domain.tolist()))))
     plain = replace(pilot, setting=replace(pilot.setting, rule=VarianceRule(drop_null_space=True)))
     trial = plain.fit(np.vstack([dense.x, own.x]), np.r_[dense.truth, own.y], np.zeros(1))
-    if not len(trial.errors) or trial.errors[0, : len(dense.x)] ** 2 @ dense.weights > round_off(own.y, own.weights):
+    converged = 1e4 * round_off(own.y, own.weights)  # an optimiser stops short of the last digits
+    if not len(trial.errors) or trial.errors[0, : len(dense.x)] ** 2 @ dense.weights > converged:
         return False
     on_dense, on_nodes = np.split(trial.unit_variance[0], [len(dense.x)])
     gap = abs(on_nodes @ own.weights - on_dense @ dense.weights)

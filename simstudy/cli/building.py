@@ -1,19 +1,20 @@
 """From jobs to one study, and the settings of its run."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from simstudy.analysis.claims import as_claims
+from simstudy.cli.cells import ENVIRONMENT, Cells
 from simstudy.cli.composer import Composer
-from simstudy.cli.sweeper import PARTS, Job
-from simstudy.cli.targets import find, function_of, objects_of, options_of
-from simstudy.engine.grids import Row, check_count, swept_names, table_of_cells
+from simstudy.cli.overrides import NOT_FACTORS, PARTS, RUN_KEYS
+from simstudy.cli.sweeper import Job, Sweep
+from simstudy.cli.targets import function_of, objects_of, part_of, without_nulls
+from simstudy.engine.grids import Row, check_count
 from simstudy.engine.study import Study
 from simstudy.errors import InputError, unknown
 
-RUN_KEYS = ("reps", "n_jobs", "out", "report", "until", "shard", "timeout", "dry_run", "backend")
-_STRUCTURE = ("grid", "cases", "claims", "study", "description")
 _STUDY_KEYS = ("generate", "analyse", "fixed", "vectorised", "level", "null", "reference")
 
 
@@ -21,90 +22,63 @@ _STUDY_KEYS = ("generate", "analyse", "fixed", "vectorised", "level", "null", "r
 class Built:
     study: Study
     run: dict[str, Any]  # the RUN_KEYS that were set
+    description: Any
 
 
-def build(jobs: Sequence[Job], composer: Composer) -> Built:
-    first = jobs[0].config
-    for key in (*RUN_KEYS, "study"):
-        if any(job.config.get(key) != first.get(key) for job in jobs):
-            raise InputError(f"`{key}` belongs to the whole run, so it cannot be swept; give it one value.")
-    is_users = first.get("study") is not None
+def build(sweep: Sweep, jobs: Iterable[Job] | None = None) -> Built:
+    """The study of a sweep, or of some of its jobs. This process takes on their `hydra.job.env_set`."""
+    cells = Cells(sweep)
+    first: dict[str, Any] = {}
     rows: list[Row] = []
     shown: dict[str, None] = {}
-    claims = {}  # by identity: the jobs of one experiment share theirs
-    for job in jobs:
-        rows += _rows(job, composer, is_users)
+    claims: list[Any] = []
+    for job in jobs or sweep.jobs():
+        for cell in cells.of(cells.layered(job)):
+            first = first or cell.shared
+            for key in (*RUN_KEYS, "study", ENVIRONMENT):
+                if cell.shared[key] is not first[key] and cell.shared[key] != first[key]:
+                    name = (sweep.folder_key or key) if key == "out" else key
+                    raise InputError(f"`{name}` belongs to the whole run, so it cannot be swept; give it one value.")
+            rows.append(cell.factors)
+            shown |= dict.fromkeys(cell.shown)
+            if cell.shared["claims"] not in claims:
+                claims.append(cell.shared["claims"])
         check_count(len(rows))
-        shown |= dict.fromkeys([*_factors(job.typed), *swept_names(job.config.get("grid"), job.config.get("cases"))])
-        claims[id(job.config.get("claims"))] = job.config.get("claims")
-    all_claims = list(dict.fromkeys(as_claims(list(claims.values()))))
-    if is_users:
+    _set_environment(first)
+    all_claims = list(dict.fromkeys(as_claims(claims)))
+    if first["study"] is not None:
         study = _users_study(first["study"], rows, all_claims)
     else:
-        study = _regression_study(rows, [name for name in shown if name != "case"], all_claims)
-    return Built(study, {key: first[key] for key in RUN_KEYS if first.get(key) is not None})
+        study = _regression_study(
+            _with_parts(rows, sweep.composer), [name for name in shown if name != "case"], all_claims
+        )
+    return Built(study, without_nulls({key: first[key] for key in RUN_KEYS}), first["description"])
 
 
-def _factors(config: Mapping[str, Any]) -> Row:
-    return {str(key): value for key, value in config.items() if key not in (*RUN_KEYS, *_STRUCTURE)}
+def _set_environment(shared: dict[str, Any]) -> None:
+    backend = shared["backend"]
+    if shared[ENVIRONMENT] and isinstance(backend, dict) and backend.get("name") == "dask":
+        raise InputError(f"`{ENVIRONMENT}` cannot reach a Dask cluster; set those variables where its workers start.")
+    os.environ.update({name: str(value) for name, value in shared[ENVIRONMENT].items()})
 
 
-def _rows(job: Job, composer: Composer, is_users: bool) -> list[Row]:
-    base = {key: value for key, value in _factors(job.config).items() if value is not None}
-    forced, cases = _factors(job.typed), job.config.get("cases")
-    if is_users:  # the default parts are for regression; a plain value under such a name is the user's factor
-        base = {key: value for key, value in base.items() if not (key in PARTS and isinstance(value, dict))}
-    if "case" in forced:
-        name = base.pop("case", forced.pop("case"))
-        if not isinstance(cases, dict) or name not in cases:
-            raise unknown("case", name, cases or ())
-        cases = {name: cases[name]}
-    rows = table_of_cells(base, job.config.get("grid"), cases, forced)
-    for row in rows:
-        for key in row:
-            if key in RUN_KEYS:
-                raise InputError(f"`{key}` belongs to the whole run, so it cannot be in a grid or a case.")
-    return rows if is_users else _with_parts(rows, job, composer)
-
-
-def _with_parts(rows: list[Row], job: Job, composer: Composer) -> list[Row]:
+def _with_parts(rows: list[Row], composer: Composer) -> list[Row]:
     """Rows that share a part's description share the part, which is made once."""
-    made: dict[tuple[str, int], Any] = {}
-    for row in rows:
-        for kind in PARTS:
-            if (kind, id(row.get(kind))) not in made:
-                made[kind, id(row.get(kind))] = _part(kind, row.get(kind), job, composer)
-    return [row | {kind: made[kind, id(row.get(kind))] for kind in PARTS} for row in rows]
+    made: dict[tuple[str, str], Any] = {}
 
+    def part(kind: str, node: Any) -> Any:
+        if isinstance(node, dict) and "_target_" not in node:
+            if "name" in node:
+                raise InputError(
+                    f"The file for `{kind}={node['name']}` needs a `_target_` that names its function or class."
+                )
+            raise InputError(f"`{kind}` needs a `name` ({', '.join(composer.options(kind))}) or a `_target_`.")
+        key = kind, repr(node)
+        if key not in made:
+            made[key] = part_of(node) if isinstance(node, dict) else node
+        return made[key]
 
-def _part(kind: str, value: Any, job: Job, composer: Composer) -> Any:
-    """A part as the Python layer takes it: from a name, {name: ..., options} or {_target_: ..., options}."""
-    configured: Any = job.config.get(kind)
-    chosen = job.choices.get(kind)
-    is_chosen = isinstance(configured, dict) and "name" not in configured and isinstance(chosen, str)
-    is_chosen = is_chosen and configured.get("_target_") == composer.option(kind, chosen)["_target_"]
-    node: dict[str, Any]
-    if is_chosen and (value is configured or (isinstance(value, str) and value == chosen)):
-        node = {**configured, "name": chosen}  # naming the config's own part again keeps its options
-    elif isinstance(value, str) and isinstance(configured, dict) and configured.get("name") == value:
-        return _part(kind, configured, job, composer)
-    elif isinstance(value, str):
-        node = {**composer.option(kind, value), "name": value}
-    elif not isinstance(value, dict):
-        return value
-    elif isinstance(value.get("name"), str) and (value is configured or "_target_" not in value):
-        # In a config, the default part's `_target_` has been merged in beside the name.
-        node = composer.option(kind, value["name"]) | _without_nulls({**value, "_target_": None})
-    elif "_target_" in value:
-        node = value
-    else:
-        raise InputError(f"`{kind}` needs a `name` ({', '.join(composer.options(kind))}) or a `_target_`.")
-    options = options_of(_without_nulls(node))
-    return {"_target_": find(node["_target_"]), **options}
-
-
-def _without_nulls(node: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in node.items() if value is not None}
+    return [row | {kind: part(kind, row[kind]) for kind in PARTS} for row in rows]
 
 
 def _regression_study(rows: list[Row], shown: list[str], claims: Any) -> Study:
@@ -112,7 +86,7 @@ def _regression_study(rows: list[Row], shown: list[str], claims: Any) -> Study:
 
     for key in dict.fromkeys(key for row in rows for key in row):
         if key.partition(".")[0] not in (*KEYS, "case"):
-            raise unknown("key", key, [*KEYS, *RUN_KEYS, *_STRUCTURE, "experiment"])
+            raise unknown("key", key, [*KEYS, *NOT_FACTORS, "experiment"])
     return study_of(rows, shown, claims)
 
 
@@ -125,6 +99,6 @@ def _users_study(node: Any, rows: list[Row], claims: Any) -> Study:
     if not (node.get("generate") and node.get("analyse")):
         raise InputError("`study` needs `generate` and `analyse`, each naming a function as module.name.")
     options = {
-        key: objects_of(value) for key, value in _without_nulls(node).items() if key not in ("generate", "analyse")
+        key: objects_of(value) for key, value in without_nulls(node).items() if key not in ("generate", "analyse")
     }
     return Study(function_of(node["generate"]), function_of(node["analyse"]), rows, claims=claims, **options)

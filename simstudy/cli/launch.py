@@ -3,44 +3,45 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 from unittest.mock import patch
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from simstudy.api.running import execute
 from simstudy.cli.arguments import config_folder
 from simstudy.cli.building import build
-from simstudy.cli.composer import Composer, plain_errors
+from simstudy.cli.composer import plain_errors
+from simstudy.cli.overrides import PARTS, Axis, key_of, needs_composing, quoted
+from simstudy.cli.settings import named_folders
 from simstudy.cli.sweep import invoke, origin
-from simstudy.cli.sweeper import DELETE, PARTS, Axis, make_job, needs_composing, parse_overrides
+from simstudy.cli.sweeper import Sweep, literal
 from simstudy.errors import RunError
 
-# Hydra would merge a part's typed options into whichever part is there, and takes `model=...` for a file
-# even in a study with a factor of that name. Under this prefix it carries them untouched.
-_CARRIED = "typed."
 
-
-def launch(axes: Sequence[Axis], composer: Composer, out: Path, command: str, settings: Mapping[str, Any]) -> None:
+def launch(sweep: Sweep, out: Path, command: str) -> None:
     out, place = out.absolute(), Path.cwd()
-    folder, primary = composer.folder, composer.primary  # a launcher pickles the task, so it holds only these
+    # A launcher pickles the task, so it holds only these.
+    folder, primary, texts = sweep.composer.folder, sweep.composer.primary, sweep.texts
 
-    def task(config: DictConfig) -> None:
+    def task(_: DictConfig) -> None:
         os.chdir(place)  # users' modules and relative paths belong to where the command was typed
-        run_job(config, Composer(folder, primary), out, command)
+        _run_job(Sweep(folder, primary, texts, out=out), int(HydraConfig.get().job.num), out, command)
 
     arguments = ["simstudy", "-m", "-cn", primary]
     if folder:
         arguments += ["-cd", str(folder)]
-    arguments += [_for_hydra(axis, composer) for axis in axes if axis.key != "out"]
-    if all(axis.key != "hydra.sweep.dir" for axis in axes):
-        arguments.append(f"hydra.sweep.dir='{out / 'hydra'}'")
-    if settings["runtime"]["choices"]["hydra/sweeper"] == "simstudy":
+    arguments += [_for_hydra(axis, position, sweep) for position, axis in enumerate(sweep.axes)]
+    arguments += ["hydra.sweeper.params=null", "hydra.mode=MULTIRUN"]  # the params are among the axes
+    if sweep.folder_key == "hydra.sweep.dir":
+        arguments.append(f"hydra.sweep.dir={quoted(literal(out))}")
+    elif "hydra.sweep.dir" not in named_folders(sweep.hydra):
+        arguments.append(f"hydra.sweep.dir={quoted(literal(out / 'hydra'))}")
+    if "_target_" not in sweep.hydra["sweeper"]:
         arguments.append("hydra/sweeper=basic")
     with (
         patch.object(sys, "argv", arguments),
@@ -51,32 +52,28 @@ def launch(axes: Sequence[Axis], composer: Composer, out: Path, command: str, se
         hydra.main(version_base="1.3", config_path=str(config_folder()), config_name=primary)(task)()
 
 
-def _for_hydra(axis: Axis, composer: Composer) -> str:
-    line = str(axis.override.input_line)
-    if needs_composing(axis, composer):
-        return line
-    is_part = axis.key.partition(".")[0] in PARTS
-    value = line.partition("=")[2]
-    if axis.values[0] is DELETE:
-        if "." in axis.key and not is_part:
-            return line
-        value = "null"  # Hydra will not delete a key that is null already
-    if value.startswith("glob("):
-        value = ",".join(axis.values)
-    key = _CARRIED + axis.key if is_part else axis.key
-    return f"++{key}={value}"
+def _for_hydra(axis: Axis, position: int, sweep: Sweep) -> str:
+    """Hydra counts the jobs and records their values, but each job applies its overrides as our sweeper would.
+
+    Only a plain key keeps its name. What Hydra might refuse without a grid, a case or a part goes under `typed`.
+    """
+    first, key = axis[0], key_of(axis[0])
+    if needs_composing(first, sweep.composer):
+        if len(axis) == 1:
+            return str(first.input_line)
+        key = first.get_key_element()
+    elif "." in key or key in PARTS or first.is_delete() or any(isinstance(each._value, dict | list) for each in axis):
+        key = f"++typed.{key.replace('.', '_').replace('/', '_')}_{position}"
+    else:
+        key = f"++{key}"
+    return f"{key}={','.join(each.get_value_element_as_str() for each in axis)}"
 
 
-def run_job(config: DictConfig, composer: Composer, out: Path, command: str) -> None:
-    overrides = [each.replace(f"++{_CARRIED}", "", 1) for each in HydraConfig.get().overrides.task]
-    axes = [axis for axis in parse_overrides(overrides, composer) if not needs_composing(axis, composer)]
-    composed: Any = OmegaConf.to_container(config)
-    composed.pop(_CARRIED.removesuffix("."), None)
-    typed = {axis.key: axis.values[0] for axis in axes if axis.values[0] is not DELETE}
-    job = make_job(composed, typed, dict(HydraConfig.get().runtime.choices))
+def _run_job(sweep: Sweep, number: int, out: Path, command: str) -> None:
+    job = sweep.job(number)
+    built = build(sweep, [job])
     # The claims were checked against the whole sweep, of which this job may hold a single cell.
-    made_by = origin(command, composer, overrides, job)
-    results = execute(invoke(build([job], composer), out, made_by, check_claims=False))
+    results = execute(invoke(built, out, origin(command, sweep, job, built), check_claims=False))
     if results.stopped:
         raise RunError(results.stopped)
 

@@ -13,8 +13,7 @@ from simstudy.api.replay import one_entry, replay_jobs
 from simstudy.api.results import Results, load
 from simstudy.cli import terminal
 from simstudy.cli.building import build
-from simstudy.cli.composer import Composer
-from simstudy.cli.sweeper import expand, parse_overrides, with_declared_sweep
+from simstudy.cli.sweeper import Sweep
 from simstudy.engine.cells import Job
 from simstudy.engine.manifest import make_plan
 from simstudy.errors import InputError
@@ -25,14 +24,12 @@ from simstudy.version import __version__
 def replay(options: argparse.Namespace) -> int:
     results = load(options.folders)
     key, replicate = _chosen(results, options.where, options.replicate)
-    jobs = _rebuild(results, key)
+    jobs = _rebuild(results, key, options.folders[0])
     try:
         data = replay_jobs(jobs, replicate, analyse=False).data
         shown = pd.DataFrame(data) if results.kind == "regression" else data
         print(f"Data of replicate {replicate}:\n{shown}\n")
         rows = replay_jobs(jobs, replicate).rows
-    except BrokenPipeError:  # no fault of the replicate
-        raise
     except (Exception, SystemExit):
         traceback.print_exc()
         if options.pdb:
@@ -58,13 +55,13 @@ def _chosen(results: Results, where: str | None, replicate: int | None) -> tuple
     raise InputError("No replicate failed there; name one with --replicate.")
 
 
-def _rebuild(results: Results, key: str) -> list[Job]:
+def _rebuild(results: Results, key: str, out: Path) -> list[Job]:
     """The cell's jobs, from its command and the code as it is now, which may be the very fix being tried."""
     manifest, cell = _latest_command(results, key)
     origin, version = manifest["origin"], manifest["versions"]["simstudy"]
-    composer = Composer(origin["config_dir"] and Path(origin["config_dir"]), origin["config_name"])
-    axes = with_declared_sweep(parse_overrides(origin["overrides"], composer), composer)
-    plan = make_plan(build(list(expand(axes, composer)), composer).study.cells, [0])
+    folder = origin["config_dir"] and Path(origin["config_dir"])
+    sweep = Sweep(folder, origin["config_name"], origin["overrides"], out=out)
+    plan = make_plan(build(sweep).study.cells, [0])
     same = [now for now in plan.cells if now["factors"]["seed"] == cell["factors"]["seed"]]
     same = [now for now in same if now["settings"].items() <= cell["settings"].items()]
     if not same:

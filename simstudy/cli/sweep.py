@@ -3,7 +3,7 @@
 import argparse
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,40 +12,36 @@ from omegaconf import OmegaConf
 from simstudy.api.results import load
 from simstudy.api.running import DEFAULT_REPS, Invocation, execute, prepare
 from simstudy.cli import terminal
-from simstudy.cli.arguments import new_run_folder
 from simstudy.cli.building import Built, build
-from simstudy.cli.composer import Composer
-from simstudy.cli.sweeper import Job, expand, hydra_settings, parse_overrides, with_declared_sweep
+from simstudy.cli.cells import Cells
+from simstudy.cli.overrides import key_of
+from simstudy.cli.settings import needs_hydras_jobs
+from simstudy.cli.sweeper import Job, Sweep, literal
 from simstudy.engine.backends import Resources
 from simstudy.errors import InputError, RunError, unknown
 
 
 def sweep(options: argparse.Namespace) -> int:
-    composer = Composer(options.config_dir, options.config_name)
-    typed = parse_overrides(options.overrides, composer)
-    axes = with_declared_sweep(typed, composer)
-    jobs = list(expand(axes, composer))
-    hydra = hydra_settings(axes, composer)
+    asked = Sweep(options.config_dir, options.config_name, options.overrides, options.multirun)
     if options.cfg:
-        _print_config(options.cfg, jobs[0], hydra)
+        _print_config(options.cfg, asked)
         return 0
-    built = build(jobs, composer)
-    out = Path(str(built.run.get("out") or new_run_folder()))
-    words = options.typed if built.run.get("out") else [*options.typed, f"out={out}"]
-    command = shlex.join(["simstudy", *words])
-    invocation = invoke(built, out, origin(command, composer, options.overrides, jobs[0]))
+    built = build(asked)
+    out = Path(str(built.run["out"]))
+    command = _command(options, out, asked.folder_key)
+    invocation = invoke(built, out, origin(command, asked, asked.job(0), built))
     if _flag(built, "dry_run", False):
         terminal.print_forecast(invocation)
         return 0
     wants_report = _flag(built, "report", True)
     is_whole = not invocation.manifest["shard"]  # one shard's tables would overwrite the whole's
     try:
-        if _is_ours(hydra):
+        if not needs_hydras_jobs(asked.hydra):
             results = execute(invocation)
         else:
             from simstudy.cli.launch import launch
 
-            launch(typed, composer, out, command, hydra)
+            launch(asked, out, command)
             results = load(out)
         if is_whole:
             results.save_tables(out)
@@ -62,25 +58,42 @@ def sweep(options: argparse.Namespace) -> int:
     return 0
 
 
-def _print_config(which: str, job: Job, hydra: Mapping[str, Any]) -> None:
+def _command(options: argparse.Namespace, out: Path, folder_key: str | None) -> str:
+    """The command that resumes the run. It names the folder outright, since a setting may hold the time."""
+    words = options.typed
+    if not any(word.lstrip("+").startswith("out=") and "${" not in word and word != "out=null" for word in words):
+        dropped = ("out=", "hydra.run.dir=", "hydra.sweep.dir=") if folder_key else ("out=",)
+        name = literal(out)
+        words = [word for word in words if not word.lstrip("+").startswith(dropped)]
+        words.append(f"out={name}")
+    return shlex.join(["simstudy", *words])
+
+
+def _config(sweep: Sweep, job: Job) -> dict[str, Any]:
+    """A job's config. What is applied cell by cell, such as a part's option, is listed as it was typed."""
+    layered = Cells(sweep).layered(job)
+    return layered.config | {key_of(each): None if each.is_delete() else each.value() for each in layered.per_cell}
+
+
+def _print_config(which: str, sweep: Sweep) -> None:
     config: dict[str, Any] = {}
     if which in ("hydra", "all"):
-        config["hydra"] = hydra
+        config["hydra"] = sweep.hydra
     if which in ("job", "all"):
-        config |= job.config | job.typed
+        config |= _config(sweep, sweep.job(0))
     print(OmegaConf.to_yaml(config), end="")
 
 
-def origin(command: str, composer: Composer, overrides: Sequence[str], job: Job) -> dict[str, Any]:
+def origin(command: str, sweep: Sweep, job: Job, built: Built) -> dict[str, Any]:
     """What the manifest keeps of how a study was made."""
     return {
         "command": command,
-        "config_dir": composer.folder and str(composer.folder),
-        "config_name": composer.primary,
-        "overrides": list(overrides),
-        "experiment": job.choices.get("experiment"),
-        "description": job.config.get("description"),
-        "config": OmegaConf.to_yaml(_set_values(job.config | job.typed)),
+        "config_dir": sweep.composer.folder and str(sweep.composer.folder),
+        "config_name": sweep.composer.primary,
+        "overrides": sweep.texts,
+        "experiment": job.hydra["runtime"]["choices"].get("experiment"),
+        "description": built.description,
+        "config": OmegaConf.to_yaml(_set_values(_config(sweep, job))),
     }
 
 
@@ -118,9 +131,3 @@ def _flag(built: Built, key: str, default: bool) -> bool:
     if not isinstance(value, bool):
         raise InputError(f"`{key}` must be true or false, not {value!r}.")
     return value
-
-
-def _is_ours(hydra: Mapping[str, Any]) -> bool:
-    """Any other sweeper or launcher, and any callback, needs Hydra's own machinery."""
-    is_basic_launcher = hydra["launcher"]["_target_"].endswith(".BasicLauncher")
-    return hydra["runtime"]["choices"]["hydra/sweeper"] == "simstudy" and is_basic_launcher and not hydra["callbacks"]

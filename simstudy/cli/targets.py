@@ -1,5 +1,6 @@
 """The functions and objects that a config names."""
 
+import inspect
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -8,7 +9,9 @@ from hydra._internal.utils import _locate
 from hydra.utils import instantiate
 
 from simstudy.cli.composer import plain_errors
-from simstudy.errors import InputError
+from simstudy.errors import InputError, one_of
+
+_HYDRAS_KEYS = ("_target_", "_partial_", "_convert_", "_recursive_", "_args_")
 
 
 def find(path: Any) -> Any:
@@ -29,12 +32,44 @@ def objects_of(node: Any) -> Any:
     if isinstance(node, dict) and "_target_" in node:
         with plain_errors():
             return instantiate(node, _convert_="all")
+    if isinstance(node, list):
+        return [objects_of(each) for each in node]
     return {key: objects_of(each) for key, each in node.items()} if isinstance(node, dict) else node
 
 
-def options_of(node: Mapping[str, Any]) -> dict[str, Any]:
-    """What a node passes to its `_target_`."""
-    return {key: objects_of(each) for key, each in node.items() if key not in ("_target_", "_partial_")}
+def without_nulls(node: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in node.items() if value is not None}
+
+
+def _arguments_of(node: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """What a node passes to its `_target_`, by position and by name."""
+    positional, convert = node.get("_args_", []), node.get("_convert_", "all")
+    named = {key: each for key, each in node.items() if key not in _HYDRAS_KEYS}
+    if not isinstance(positional, list):
+        raise InputError(f"`_args_` must be a list, not {positional!r}.")
+    one_of("_convert_", convert, ("none", "partial", "object", "all"))
+    one_of("_recursive_", node.get("_recursive_", True), (True, False))
+    if convert == "none" and any(isinstance(each, dict | list) for each in (*positional, *named.values())):
+        raise InputError(f"`{node['_target_']}` is given plain lists and dicts, so drop its `_convert_: none`.")
+    return (objects_of(positional), objects_of(named)) if node.get("_recursive_", True) else (positional, named)
+
+
+def part_of(node: Mapping[str, Any]) -> dict[str, Any]:
+    """A part as the Python layer takes it. Its `_args_` become the options that they stand for."""
+    target = find(node["_target_"])
+    positional, options = _arguments_of(without_nulls(node))
+    if not positional:
+        return {"_target_": target, **options}
+    label = {"name": options.pop("name")} if "name" in options else {}
+    try:
+        signature = inspect.signature(target)
+        bound = signature.bind_partial(*positional, **options).arguments
+    except (TypeError, ValueError) as error:
+        raise InputError(f"`{node['_target_']}` cannot take those `_args_`: {error}.") from None
+    names = list(bound)[: len(positional)]
+    if all(signature.parameters[name].kind is inspect.Parameter.POSITIONAL_OR_KEYWORD for name in names):
+        return {"_target_": target, **label, **dict(zip(names, positional, strict=True)), **options}
+    return {"_target_": target(*positional, **options), **label}  # such as make_pipeline(*steps)
 
 
 def function_of(node: Any) -> Any:
@@ -44,7 +79,7 @@ def function_of(node: Any) -> Any:
     if "_target_" not in node:
         return {name: function_of(each) for name, each in node.items()}
     target = find(node["_target_"])
-    options = options_of(node)
+    positional, options = _arguments_of(node)
     if isinstance(target, type):
-        return target(**options)
-    return partial(target, **options) if options else target
+        return target(*positional, **options)
+    return partial(target, *positional, **options) if positional or options else target

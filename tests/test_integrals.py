@@ -175,7 +175,14 @@ def test_an_estimator_that_exits_fails_only_that_replicate():
 
 @pytest.mark.parametrize(
     "settings",
-    [{"sigma": 1e200}, {"sigma": 1e-200}, {"sigma": 1e-20}, {"truth.amplitude": 1e200}, {"domain": [-1e308, 1e308]}],
+    [
+        {"sigma": 1e200},
+        {"sigma": 1e-200},
+        {"sigma": 1e-20},
+        {"sigma": 1e20, "model": "mlp"},
+        {"truth.amplitude": 1e200},
+        {"domain": [-1e308, 1e308]},
+    ],
     ids=str,
 )
 def test_scales_beyond_float64_are_refused(settings):

@@ -12,7 +12,7 @@ import numpy as np
 
 from simstudy.analysis.pointwise import TOKEN_WEIGHT
 from simstudy.engine.cells import Needs
-from simstudy.models.model import Target
+from simstudy.models.model import Batch, Setting, Target
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.fits import VarianceRule
 from simstudy.numerics.quadrature import Quadrature
@@ -40,16 +40,16 @@ class Integration(NamedTuple):
 
 
 def integrate(pilot: Pilot, needs: Needs, is_built_in: bool) -> Integration:
-    """`is_built_in` says that no part is a user's, so that cells which read the same are the same."""
+    """`is_built_in` says that neither truth nor model is a user's, so that those which read the same are the same."""
     world, own = pilot.world, pilot.setting.target
     nodes, floor = Quadrature(own.x, own.weights), round_off(own.y, own.weights)
     own_distance = float(misfit(pilot.model, own, own) @ own.weights)
-    count, most = _dense_counts(pilot, needs)
-    shared = _Shared(pilot, count, repr((world.truth, world.domain.tolist())) if is_built_in else None)
-    if own_distance <= floor and _holds_truth(shared.with_fit()):
+    truth = _Shared(pilot, repr((world.truth, world.domain.tolist())) if is_built_in else None)
+    model = _Shared(pilot, repr(pilot.model) if is_built_in else None)
+    if own_distance <= floor and _holds_truth(truth, model) and _finds_truth(pilot):
         return Integration(nodes, 0.0)
 
-    dense = _first_dense(shared)
+    dense, count, most = _first_dense(truth), _first_count(len(world.domain)), _most_dense(pilot, needs)
     while True:
         survey = _Survey(pilot, dense, _pilot_size(pilot, needs, len(dense.x)), floor)
         if not len(survey.trial.errors):
@@ -71,13 +71,11 @@ def integrate(pilot: Pilot, needs: Needs, is_built_in: bool) -> Integration:
     return Integration(_joined(points, nodes), distance, imse_error, coverage_error, distance_error, is_capped)
 
 
-def _dense_counts(pilot: Pilot, needs: Needs) -> tuple[int, int]:
-    """The points of the first dense rule, and of the last that time and memory allow."""
+def _most_dense(pilot: Pilot, needs: Needs) -> int:
+    """The points of the largest dense rule that time and memory allow."""
     inputs = len(pilot.world.domain)
-    first = 2**13 if inputs == 1 else 2**15
     affordable = 1 << (_MOST_BASIS_VALUES // max(pilot.model.parameter_count(inputs), 1)).bit_length() - 1
-    most = min(_MOST_DENSE_IN_PYTHON if needs.is_python else _MOST_DENSE, affordable, 16 * first)
-    return first, max(first, most)
+    return min(_MOST_DENSE_IN_PYTHON if needs.is_python else _MOST_DENSE, affordable, 16 * _first_count(inputs))
 
 
 def _pilot_size(pilot: Pilot, needs: Needs, points: int) -> int:
@@ -93,12 +91,7 @@ class _Shared:
     """A cell as the key of a cache: equal to those with the same `name`, or without one to none."""
 
     pilot: Pilot
-    count: int
     name: str | None
-
-    def with_fit(self) -> "_Shared":
-        world = self.pilot.world
-        return replace(self, name=self.name and self.name + repr((world.design, world.n, self.pilot.model)))
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -107,24 +100,41 @@ class _Shared:
         return isinstance(other, _Shared) and self.name is not None and self.name == other.name
 
 
+def _first_count(inputs: int) -> int:
+    return 2**13 if inputs == 1 else 2**15
+
+
 @lru_cache(maxsize=4)
-def _first_dense(cell: _Shared) -> Dense:
-    return dense_rule(cell.pilot.world.values, cell.pilot.world.domain, cell.count)
+def _first_dense(truth: _Shared) -> Dense:
+    world = truth.pilot.world
+    return dense_rule(world.values, world.domain, _first_count(len(world.domain)))
 
 
 @lru_cache(maxsize=64)
-def _holds_truth(cell: _Shared) -> bool:
-    """Whether the fit to noiseless data is the truth everywhere, and the model's nodes integrate its variance."""
-    pilot, own = cell.pilot, cell.pilot.setting.target
-    dense = _first_dense(replace(cell, name=cell.name and repr((pilot.world.truth, pilot.world.domain.tolist()))))
-    plain = replace(pilot, setting=replace(pilot.setting, rule=VarianceRule(drop_null_space=True)))
-    trial = plain.fit(np.vstack([dense.x, own.x]), np.r_[dense.truth, own.y], np.zeros(1))
-    converged = 1e4 * round_off(own.y, own.weights)  # an optimiser stops short of the last digits
-    if not len(trial.errors) or trial.errors[0, : len(dense.x)] ** 2 @ dense.weights > converged:
+def _holds_truth(truth: _Shared, model: _Shared) -> bool:
+    """Whether a fit at the model's own nodes is the truth everywhere, and those nodes integrate its variance."""
+    pilot, dense = model.pilot, _first_dense(truth)
+    own, rule = pilot.setting.target, VarianceRule(drop_null_space=True)
+    setting = Setting(own, len(own.x), own.x, own.x, rule, np.sqrt(own.weights))
+    trial = replace(pilot, setting=setting).fit(
+        np.vstack([dense.x, own.x]), np.r_[dense.truth, own.y], Batch(own.y[None])
+    )
+    if not len(trial.errors) or not _is_round_off(trial.errors[0, : len(dense.x)], dense.weights, own):
         return False
     on_dense, on_nodes = np.split(trial.unit_variance[0], [len(dense.x)])
     gap = abs(on_nodes @ own.weights - on_dense @ dense.weights)
     return bool(gap <= 2 * _TOLERANCE[0] * (on_dense @ dense.weights) + 2 * dense.error(on_dense))
+
+
+def _finds_truth(pilot: Pilot) -> bool:
+    """Whether the cell's own fit to noiseless data is the truth. Too few data or a poor start can prevent it."""
+    own = pilot.setting.target
+    prediction = pilot.fitter(pilot.draw(np.zeros(1))).prediction[0]
+    return _is_round_off(prediction - own.y, own.weights, own)
+
+
+def _is_round_off(errors: Array, weights: Array, own: Target) -> bool:
+    return bool(errors**2 @ weights <= 1e4 * round_off(own.y, own.weights))  # an optimiser leaves the last digits
 
 
 class _Survey:
@@ -133,7 +143,7 @@ class _Survey:
     def __init__(self, pilot: Pilot, dense: Dense, size: int, floor: float) -> None:
         self.pilot, self.dense, self.floor, self.own = pilot, dense, floor, pilot.setting.target
         noise = np.r_[np.zeros(int(pilot.is_smoother)), np.ones(size)]
-        trial = pilot.fit(np.vstack([dense.x, self.own.x]), np.r_[dense.truth, self.own.y], noise)
+        trial = pilot.fit(np.vstack([dense.x, self.own.x]), np.r_[dense.truth, self.own.y], pilot.draw(noise))
         # A linear smoother's bias is its error without noise.
         first = int(pilot.is_smoother)
         self.bias: Array | None = trial.errors[:1] if first else None

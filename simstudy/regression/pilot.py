@@ -1,13 +1,14 @@
 """Trial fits of a cell, to data that are the same for every seed."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.models import selection
 from simstudy.models.linear import LinearModel
-from simstudy.models.model import Batch, Model, Setting
+from simstudy.models.model import Batch, Fitter, Model, Setting
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.fits import NOT_FINITE
 from simstudy.regression.world import World
@@ -34,12 +35,20 @@ class Pilot:
         is_linear = isinstance(self.model, LinearModel) and not getattr(self.model, "select", None)
         return is_linear and self.setting.x is not None
 
-    def fit(self, x: Array, truth: Array, noise: Array) -> Trial:
-        """One fit for each of `noise` (P,), which is 1 for data as the study draws them and 0 for the signal alone."""
-        rng, design, rule = np.random.default_rng(1), self.setting.x, self.setting.rule
+    @cached_property
+    def fitter(self) -> Fitter:
+        """The one that predicts at the setting's points."""
+        return selection.bind(self.model, self.setting)
+
+    def draw(self, noise: Array) -> Batch:
+        """A data set for each of `noise` (P,), which is 1 for the study's noise and 0 for none."""
+        rng, design = np.random.default_rng(1), self.setting.x
         inputs = self.world.draw_design(rng, len(noise)) if design is None else design
         y = self.world.signal(inputs) + noise[:, None] * self.world.draw_noise(rng, len(noise), inputs)
-        batch = Batch(y, x=inputs if design is None else None, lean=True)
+        return Batch(y, x=inputs if design is None else None, lean=True)
+
+    def fit(self, x: Array, truth: Array, batch: Batch) -> Trial:
+        """The batch's fits at x (m, d), where the truth (m,) is known."""
         predictions, variances = [], []
         for points in np.array_split(x, 1 + len(x) * self._values_per_point() // _VALUES_AT_ONCE):
             fits = selection.bind(self.model, replace(self.setting, points=points))(batch)
@@ -47,7 +56,7 @@ class Pilot:
             variances.append(fits.unit_variance)
         errors, unit = np.hstack(predictions) - truth, np.hstack(variances)
         ok = (fits.status != NOT_FINITE) & (np.abs(errors).max(axis=1) < 1e100)
-        limits = fits.multiplier * rule.quantile(fits.df) ** 2
+        limits = fits.multiplier * self.setting.rule.quantile(fits.df) ** 2
         return Trial(errors[ok], unit if len(unit) == 1 else unit[ok], limits[ok])
 
     def _values_per_point(self) -> int:

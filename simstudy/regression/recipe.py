@@ -11,7 +11,6 @@ from simstudy.engine.rows import concatenate
 from simstudy.engine.streams import Scope
 from simstudy.engine.sums import Partial, merge
 from simstudy.errors import InputError
-from simstudy.models import selection
 from simstudy.models.inputs import input_names
 from simstudy.models.linear import OnDesign
 from simstudy.models.model import Batch, Fitter, Model, Setting, Target
@@ -64,11 +63,18 @@ class Regression:
         nodes = self.model.quadrature(world.values, world.domain)
         target = Target(world.domain, nodes.x, world.values(nodes.x), nodes.weights)
         world.check_scale(target.y, target.weights)
+        if getattr(self.model, "damping", None) == "identity" and world.sigma > 1e10 * max(np.abs(target.y).max(), 1):
+            raise InputError(
+                f"With `sigma`={world.sigma:g}, steps of the size of the truth cannot move a fit; change units, "
+                "or use `model.damping=scaled`."
+            )
         rule = self.method.rule(world.sigma)
-        setting = Setting(target, world.n, design, nodes.x, rule)
-        integration = self._integration(setting)
+        pilot = Pilot(world, self.model, Setting(target, world.n, design, nodes.x, rule))
+        integration = self._integration(pilot)
         points = integration.points
-        fitter = selection.bind(self.model, replace(setting, points=points.x))
+        if points.x is not nodes.x:
+            pilot = replace(pilot, setting=replace(pilot.setting, points=points.x))
+        fitter = pilot.fitter
         signal = None if design is None else world.signal(design)
         truth, (centre, trials) = world.values(points.x), self._centre(fitter, design, signal)
         centre = np.where(np.isfinite(centre), centre, truth)
@@ -96,12 +102,12 @@ class Regression:
             design, signal, self.method.wrap(fitter), rule, frozen([truth, centre, points.weights]), constants
         )
 
-    def _integration(self, setting: Setting) -> Integration:
-        world, x = self.world, self.points
+    def _integration(self, pilot: Pilot) -> Integration:
+        world, setting, x = self.world, pilot.setting, self.points
         if isinstance(x, str) and (x == "auto" or setting.x is None):
             if self.method.fits_per_replicate > 1:  # HC2 is what the wild bootstrap tends to, at far less cost
-                setting = replace(setting, rule=replace(setting.rule, leverage_power=0.5))
-            return integrate(Pilot(world, self.model, setting), self.needs, is_built_in=not self.code)
+                pilot = replace(pilot, setting=replace(setting, rule=replace(setting.rule, leverage_power=0.5)))
+            return integrate(pilot, self.needs, is_built_in=not self.code.keys() & {"truth", "model"})
         x = setting.x if isinstance(x, str) else lattice(x, world.domain, ends=False) if isinstance(x, int) else x
         assert x is not None
         points = equally_weighted(x)

@@ -1,5 +1,10 @@
+import cProfile
+import pstats
+import warnings
+
 import numpy as np
 import pytest
+from scipy import stats
 
 import simstudy as ss
 from simstudy.analysis.decision import Test, decide
@@ -134,3 +139,68 @@ def test_wrong_verdicts_are_rare_at_the_margin(name, reps, cells):
         for low, high in margins:
             verdicts = [decide([Test(each, low, high, reps) for each in study]).verdict for study in studies]
             assert verdicts.count(wrong) <= 0.07 * 5000, (wrong, low, high)
+
+
+def flaky(data):
+    if data < 0.1:
+        raise RuntimeError("did not converge")
+    if data > 0.8:
+        warnings.warn("slow", stacklevel=1)
+    return {"estimate": data, "high": data if data > 0.5 else np.nan}
+
+
+@pytest.mark.parametrize("count", ["n_failed", "n_warned", "nsim", "high_nsim", "failure_rate * reps"])
+def test_a_count_has_wilsons_interval_on_its_long_side(count):
+    results = ss.run(ss.Study(lambda rng: rng.random(), flaky), 400, n_jobs=1)
+    row = results.verdicts(f"{count} >= 0").iloc[0]
+    wilson = stats.binomtest(round(row["estimate"]), 400).proportion_ci(0.9, "wilson")
+    assert row["estimate"] == pytest.approx(results.summary().eval(count)[0])
+    assert row["upper"] - row["lower"] == pytest.approx(400 * (wilson.high - wilson.low), rel=0.06)
+
+
+def test_failures_are_compared_in_pairs():
+    results = ss.run(ss.Study(lambda rng: rng.random(), {"a": flaky, "b": flaky}), 400, n_jobs=1)
+    assert results.verdicts(ss.Claim("diff(failure_rate, method) == 0", within=0.02))["verdict"][0] == "supported"
+
+
+def test_no_failure_so_far_is_exact_only_where_nothing_is_random(fourier):
+    claims = [ss.Claim("n_failed + n_capped == 0", where=where) for where in ("sigma == 0", "sigma > 0")]
+    claims += ["failure_rate < 0.01", ss.Claim("n_failed == 0", where="sigma > 0", pointwise=True)]
+    assert fourier.verdicts(claims)["verdict"].tolist() == ["supported", "inconclusive"] * 2
+
+
+def test_a_mean_of_few_values_has_students_interval():
+    study = ss.Study(lambda rng: rng.random(), lambda data: {"target": "rare", "x": data} if data < 0.01 else {})
+    results = ss.run(study, 400, n_jobs=1)
+    values, row = results.replicates()["x"].dropna(), results.verdicts(ss.Claim("x < 1", where="target == 'rare'"))
+    assert row["upper"][0] - row["lower"][0] >= 1.999 * stats.t.ppf(0.95, len(values) - 1) * values.sem()
+
+
+@pytest.mark.parametrize("usual", [0, 5])
+def test_until_waits_for_several_rare_losses(usual):
+    study = ss.Study(lambda rng: rng.random(), lambda data: {"loss": usual + 0.5 * (data < 0.004)})
+    for seed in range(4):
+        losses = ss.run(study, 9000, seed, n_jobs=1, until={"loss": 0.1}).replicates()["loss"]
+        assert 5 <= (losses > usual).sum() < 15
+
+
+def test_until_stops_where_nothing_is_random():
+    study = ss.regression_study(sigma=0, n=30, model_size=5)
+    assert ss.run(study, 1000, until={"imse": 1e-9, "failure_rate": 1e-9}).summary()["reps"][0] == 200
+
+
+def test_work_grows_in_step_with_the_targets():
+    def calls(targets):
+        def analyse(data):
+            if data > 0.8:
+                raise ValueError("lost")
+            return [{"target": f"t{k}", "estimate": data + k, "estimand": 0} for k in range(targets)]
+
+        results = ss.run(ss.Study(lambda rng: rng.random(), analyse), 8, n_jobs=1)
+        with cProfile.Profile() as profile:
+            results.summary()
+            results.verdicts("diff(bias, target) > 0", "bias >= at(bias, target, 't0')")
+        return pstats.Stats(profile).total_calls
+
+    calls(2)
+    assert calls(300) < 11 * calls(30)

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -79,3 +81,87 @@ def test_unequal_counts_and_bad_tables():
     for options, cause in [({"se": "SE"}, "SE"), ({"replicate": "id"}, "repeats"), ({"se": "method"}, "numbers")]:
         with pytest.raises(ss.InputError, match=cause):
             ss.performance(table, **options)
+
+
+def untidy(data, n):
+    """Two targets, with failures before, between and within them."""
+    if data[0] > 1.5:
+        raise ValueError("early")
+    se = data.std(ddof=1) / n**0.5
+    yield {"target": "mean", "estimate": data.mean(), "se": -se if data[1] > 1.5 else se, "df": n - 1, "estimand": 0}
+    if data[2] > 1.5:
+        raise ValueError("late")
+    if data[3] > 1.5:
+        warnings.warn("odd", stacklevel=1)
+    yield {"target": "first", "estimate": data[0], "estimand": 0, "gap": data[1] if data[1] > 0 else np.nan}
+
+
+@pytest.fixture(scope="module")
+def study():
+    methods = {
+        "untidy": untidy,
+        "bare": lambda data: {"target": "mean", "estimate": np.median(data), "estimand": 0},
+        "limits": lambda data: {"target": "mean", "lower": data.min(), "upper": data.max(), "estimand": 0},
+        "broken": lambda data: 1 / 0,
+    }
+    study = ss.Study(lambda rng, n, df: rng.standard_t(df, n), methods, {"n": [4, 6], "df": [30]})
+    return ss.run(study, 150, seed=[0, 1], n_jobs=1)
+
+
+@pytest.mark.parametrize("roles", [{}, {"se": "se", "df": "df_returned", "lower": "lower", "upper": "upper"}])
+@pytest.mark.parametrize("pool", [None, "seed"])
+def test_a_studys_replicates_give_its_summary(study, pool, roles):
+    by = ["n", "df", *([] if pool else ["seed"]), "target"]
+    found = ss.performance(study.replicates(), method="method", by=by, extras="gap", **roles)
+    expected = study.summary(pool)
+    assert expected.query("method == 'broken'")["reps"].max() < expected["reps"].min() + 1 < 150
+    pd.testing.assert_frame_equal(found, expected, check_like=True, rtol=1e-9)
+
+
+def test_counts_against_the_replicates_themselves(study):
+    rows = study.replicates("n == 4 and seed == 0").query("method == 'untidy'")
+    sound = rows[rows["failure"].isna()].groupby("target")
+    table = study.summary(where="n == 4 and seed == 0").query("method == 'untidy'").set_index("target")
+    rate = 1 - sound.size()[table.index] / 150
+    np.testing.assert_allclose(table["failure_rate"], rate)
+    np.testing.assert_allclose(table["failure_rate_mcse"], np.sqrt(rate * (1 - rate) / 150))
+    gap = sound.get_group("first")["gap"]
+    assert table.loc["first", ["gap", "gap_mcse", "gap_nsim"]].tolist() == pytest.approx(
+        [gap.mean(), gap.sem(), gap.count()]
+    )
+
+
+def test_another_level_leaves_given_limits_out(study):
+    table = study.summary(level=0.5, where="n == 6 and seed == 0").set_index(["method", "target"])
+    assert table.loc[("limits", "mean"), ["coverage", "power"]].isna().all()
+    assert table.loc[("untidy", "mean"), "coverage"] == pytest.approx(0.5, abs=0.15)
+    pd.testing.assert_frame_equal(study.summary(level=0.95), study.summary())
+
+
+def test_impossible_and_empty_rows_of_a_table_made_elsewhere_fail():
+    table = pd.DataFrame(
+        {
+            "method": list("aaaaabbcc"),
+            "estimate": [1, 2, 3, np.inf, 5, 1, 2, np.nan, np.nan],
+            "se": [1, -1, np.nan, 1, 1, np.nan, np.nan, np.nan, np.nan],
+            "failure": [None, None, None, None, "diverged", "", None, None, None],
+        }
+    )
+    found = ss.performance(table, se="se", estimand=0, method="method")
+    assert found[["reps", "n_failed", "nsim"]].to_numpy().tolist() == [[5, 4, 1], [2, 0, 2], [2, 2, 0]]
+
+
+def test_several_columns_name_a_method_in_the_table_and_the_zip_plot():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"model": model, "variance": variance, "i": i, "b": rng.normal(), "s": 0.5, "df": 1, "theta": 0.0}
+        for model in "AB"
+        for variance in ("plain", "robust")
+        for i in range(50)
+    )
+    names = {"estimate": "b", "se": "s", "estimand": "theta", "by": "theta", "replicate": "i"}
+    names |= {"method": ["model", "variance"], "reference": ("B", "plain"), "level": 0.9, "mcse": "normal"}
+    found, spread = ss.performance(table, **names), table.groupby(["model", "variance"])["b"].var()
+    np.testing.assert_allclose(found["relprec"], 100 * (spread["B", "plain"] / spread - 1), atol=1e-9)
+    for axes, coverage in zip(ss.plot(table, "zip", **names).axes, found["coverage"], strict=True):
+        assert f"coverage {coverage:.3f}" in axes.get_title()

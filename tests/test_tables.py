@@ -83,3 +83,24 @@ def test_a_files_suffix_chooses_the_format(tmp_path, suffix, kind):
 def test_an_unknown_format_is_bad_input():
     with pytest.raises(ss.InputError, match="csv, markdown, latex"):
         ss.export(summary("a"), "table.xlsx")
+
+
+LONG = pd.DataFrame({"n": [10, 10, 20, 20], "method": list("abab"), "bias": [0.1, 0.2, 0.3, 0.4], "bias_mcse": 0.011})
+
+
+def test_an_index_is_kept_unless_it_only_counts_rows():
+    assert ss.export(LONG.set_index(["n", "method"])) == ss.export(LONG)
+    assert ss.export(LONG.set_index("method", drop=False)) == ss.export(LONG)
+    assert ss.export(LONG.iloc[[3, 1]], "csv").splitlines()[:2] == ["n,method,bias", "20,b,0.400 (0.011)"]
+    assert ss.export(LONG[["bias"]].agg(["max"]), "csv").splitlines() == [",bias", "max,0.4"]
+    assert ss.export(LONG.groupby("n")["bias"].max(), "csv").splitlines() == ["n,bias", "10,0.2", "20,0.4"]
+
+
+def test_tiered_headers_are_kept_and_their_errors_folded():
+    wide = LONG.pivot(index="n", columns="method")
+    assert ss.export(wide, "csv").splitlines()[:3] == [",bias,bias", "n,a,b", "10,0.100 (0.011),0.200 (0.011)"]
+    assert ss.export(wide, "latex").splitlines()[2:5] == [r" & bias & bias \\", r"n & a & b \\", r"\hline"]
+    assert ss.export(wide.swaplevel(axis=1)).splitlines()[::2] == [
+        "| n | a, bias | b, bias |",
+        "| 10 | 0.100 (0.011) | 0.200 (0.011) |",
+    ]

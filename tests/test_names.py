@@ -27,7 +27,8 @@ AWKWARD = [
     *("method", "seed", "case", "failure", "replicate", "pi", "true", "imse_theory", "_step", "a b"),
 ]
 # Giving one of these names to something gives it a documented meaning.
-MEANINGFUL = {"factor": ["seed"], "other_factor": ["seed"], "extra": ROLES, "other_extra": ROLES, "label": ROLES}
+MEANINGFUL = {"factor": ["seed", "case"], "extra": ROLES, "label": ROLES}
+_SOURCE = dict.fromkeys(["factor", "other_factor"], "grid") | dict.fromkeys(["label", "extra", "other_extra"], "row")
 
 
 def results_of(**renamed):
@@ -74,11 +75,10 @@ def numbers_of(results, **renamed):
 @pytest.mark.parametrize("what", PLAIN)
 def test_renaming_changes_no_number_or_is_refused(what):
     expected, refused = numbers_of(results_of()), []
-    same_space = [kind for kind in PLAIN if kind != what and ("factor" in kind) == ("factor" in what) is True]
-    if what in ("label", "extra", "other_extra"):
-        same_space = ["label", "extra", "other_extra"]
-    skipped = [*MEANINGFUL.get(what, ()), *(PLAIN[kind] for kind in same_space)]
-    names = [name for name in AWKWARD if name not in skipped and (name, what) != ("case", "factor")]
+    kind = what.removeprefix("other_")
+    keys_of_one_dict = [PLAIN[each] for each in PLAIN if kind in MEANINGFUL and _SOURCE.get(each) == _SOURCE[what]]
+    skipped = [*MEANINGFUL.get(kind, ()), *keys_of_one_dict]
+    names = [name for name in AWKWARD if name not in skipped]
     for name in names[:: 6 if what in ("method", "target") else 2 if what.startswith("other") else 1]:
         try:
             results = results_of(**{what: name})
@@ -166,7 +166,7 @@ def test_methods_that_name_themselves_are_still_compared():
 
 def test_a_name_may_be_text_for_one_method_and_a_number_for_another():
     table = run({"a": lambda data: {"k": "auto"}, "b": lambda data: {"k": 3}}).summary()
-    assert (len(table), table["k"][0], table["k_mean"][1]) == (2, "auto", 3)
+    assert (len(table), table["k (text)"][0], table["k"][1]) == (2, "auto", 3)
 
 
 @pytest.mark.parametrize(

@@ -73,16 +73,15 @@ def _row(labels: dict[str, object], group: Group, reference: Sample | None, nami
     lacking, echoes = {}, {}
     for name, values in group.numbers.items():
         if name not in ROLES:
-            called = naming.of[name]
-            mean = called.mean_beside_label if name in labels else called.mean
+            mean, count = naming.of[name].mean, naming.of[name].count
             present = ~np.isnan(values)
             having = group.usable if present.all() else group.usable[present]
             measures[mean], lacking[mean] = partial(average, values, sample.ids), sample.count - len(having)
-            exact[called.count], counts[called.count] = len(having), counted(having)
-            echoes[called.count] = ours["nsim"]
+            exact[count], counts[count] = len(having), counted(having)
+            echoes[count] = ours["nsim"]
             if name in naming.factors:
                 echoes[mean] = name
-            columns += [mean, called.count]
+            columns += [mean, count]
     if own:  # a number is there under the name that it was returned by, and under the one that `replicates()` gives it
         numbers = {naming.in_replicates[name]: values for name, values in group.numbers.items()} | group.numbers
         measures |= {str(name): partial(_bootstrapped, function, numbers) for name, function in own.items()}

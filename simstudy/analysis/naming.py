@@ -40,7 +40,6 @@ class _Columns:
 
     label: str  # if it is text
     mean: str  # if it is a number
-    mean_beside_label: str  # if it is text for one method and a number for another
     count: str  # how many replicates have the number
 
 
@@ -78,10 +77,13 @@ class Naming:
         for returned, name in self.in_replicates.items():
             is_an_error = name.endswith("_mcse") and name.removesuffix("_mcse") in every
             label = _unused(name, "_returned", taken) if is_an_error or _clashes(name, labelling) else name
-            spare = _unused(name, "_mean", taken)
-            mean = spare if is_an_error or _clashes(name, self._reserved) else name
-            columns[returned] = _Columns(label, mean, spare, _unused(mean, "_nsim", taken))
+            mean = _unused(name, "_mean", taken) if is_an_error or _clashes(name, self._reserved) else name
+            columns[returned] = _Columns(label, mean, _unused(mean, "_nsim", taken))
         return columns
+
+    def label(self, name: str) -> str:
+        """Where one method gave text and another a number, the store has already given the text a name of its own."""
+        return self.of[name].label if name in self.of else name
 
     def check_own(self, names: Iterable[object]) -> None:
         """Measures that a user adds to a finished study can simply be asked for again under another name."""

@@ -24,7 +24,7 @@ def study_rows(
     return [
         replace(
             row,
-            labels=entry.labels | {naming.of[name].label: label for name, label in row.labels.items()},
+            labels=entry.labels | {naming.label(name): label for name, label in row.labels.items()},
             settings=entry.settings,
         )
         for row in rows
@@ -42,13 +42,7 @@ def _read(data: CellData) -> Outcomes:
             continue
         elif values.dtype != object:
             numbers[name] = compact(values)
-        elif not data.repeats_a_factor(name, values):
-            kinds = {isinstance(each, str) for each in pd.unique(values) if pd.notna(each)}
-            if False in kinds:  # another method gave a number under this name
-                is_text = np.array([isinstance(each, str) for each in values])
-                numbers[name] = np.where(is_text, None, values).astype(float)  # type: ignore[call-overload]
-                values = np.where(is_text, values, None)  # type: ignore[call-overload]
-            if True in kinds:
-                labels[name] = values
+        elif pd.notna(values).any() and not data.repeats_a_factor(name, values):
+            labels[name] = values
     has_named_methods = "method" in labels and any(method is not None for method in entry.methods)
     return Outcomes(labels, numbers, ids, events["failure"], events["warning"], ["method"] if has_named_methods else [])

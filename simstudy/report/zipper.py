@@ -67,15 +67,13 @@ def zip_of_study(results: Source, summary: pd.DataFrame, *, level: float, zoom: 
 def _sample(results: Source, naming: Naming, row: pd.DataFrame, first: int, options: Options) -> Sample:
     """The early replicates behind one row of the summary."""
     table = results.replicates(row, first=first)
-    labels, roles = layout.factors(row), {}
-    for returned, name in naming.in_replicates.items():
-        if name in table and (label := naming.of[returned].label) in labels:
-            value = row[label].item()
-            is_text = table[name].map(lambda each: isinstance(each, str)).astype(bool)
-            table = table[~is_text if pd.isna(value) else table[name] == value]
-        elif name in table and returned in ROLES:
-            roles[returned] = name
-    own = pd.DataFrame({role: table[name] for role, name in roles.items()}).assign(failure=table.get("failure"))
+    sources = {naming.label(returned): name for returned, name in naming.in_replicates.items()}
+    for label in layout.factors(row):
+        name, value = sources.get(label, label), row[label].item()
+        if name in table and label not in naming.factors:
+            table = table[table[name].isna() if pd.isna(value) else table[name] == value]
+    roles = {role: naming.in_replicates[role] for role in ROLES if role in naming.in_replicates}
+    own = pd.DataFrame({role: table[name] for role, name in (roles | {"failure": "failure"}).items() if name in table})
     [group] = read_estimates(own, by_own_names=True).groups.values()
     return replace(group.sample, options=options)
 

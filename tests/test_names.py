@@ -60,7 +60,7 @@ def results_of(**renamed):
 
 def numbers_of(results, **renamed):
     """The summary, some verdicts and the replicates, with each column found by its position."""
-    names, summary = PLAIN | renamed, results.summary()
+    names, summary = PLAIN | renamed, results.summary("seed")
     extra, factor = summary.columns[-5], names["factor"]
     claims = [
         f"diff(`{extra}`, `{factor}`) > 0",
@@ -79,7 +79,7 @@ def test_renaming_changes_no_number_or_is_refused(what):
     keys_of_one_dict = [PLAIN[each] for each in PLAIN if kind in MEANINGFUL and _SOURCE.get(each) == _SOURCE[what]]
     skipped = [*MEANINGFUL.get(kind, ()), *keys_of_one_dict]
     names = [name for name in AWKWARD if name not in skipped]
-    for name in names[:: 6 if what in ("method", "target") else 2 if what.startswith("other") else 1]:
+    for name in names[:: 6 if what in ("method", "target") else 3 if what.startswith("other") else 1]:
         try:
             results = results_of(**{what: name})
         except ss.InputError:

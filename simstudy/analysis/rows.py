@@ -64,7 +64,7 @@ def summary_table(rows: Iterable[Row]) -> pd.DataFrame:
         records.append(record)
         labels.update(row.labels)
         echoes.update(row.echoes)
-        telling.update(name for name, other in row.echoes.items() if record[name] != record[other])
+        telling.update(name for name, other in row.echoes.items() if record[name] != record.get(other))
         del row  # its replicates go before the next cell is read
     silent = {column for name in echoes - telling for column in (name, f"{name}_mcse")}
     columns = labels | dict.fromkeys(name for names in dict.fromkeys(map(tuple, records)) for name in names)

@@ -200,7 +200,9 @@ def test_refusals_are_one_sentence_and_write_nothing(experiment, cli, body, argu
 
 
 def test_hydras_folders_and_search_path(experiment, cli):
-    experiment(STUDY + "hydra: {run: {dir: 'one/${n}'}, sweep: {dir: many}}", "elsewhere")
+    experiment(
+        STUDY + "hydra: {run: {dir: 'one/${n}'}, sweep: {dir: many}}\nout: ${hydra:runtime.output_dir}", "elsewhere"
+    )
     common = ("hydra.searchpath=[file://elsewhere]", *QUICK[2:], "n_jobs=1")
     for arguments, folder, totals in [("n=4", "one/4", [4]), ("n=5,6", "many", [5, 6]), ("out=it's", "it's", [1])]:
         assert cli(*common, arguments).returncode == 0

@@ -37,6 +37,7 @@ def launch(sweep: Sweep, out: Path, command: str) -> None:
         arguments += ["-cd", str(folder)]
     arguments += [_for_hydra(axis, position, sweep) for position, axis in enumerate(sweep.axes)]
     arguments += ["hydra.sweeper.params=null", "hydra.mode=MULTIRUN"]  # the params are among the axes
+    arguments.append(f"hydra.job.name={quoted(sweep.hydra['job']['name'])}")
     if sweep.folder_key == "hydra.sweep.dir":
         arguments.append(f"hydra.sweep.dir={quoted(literal(out))}")
     elif "hydra.sweep.dir" not in named_folders(sweep.hydra):

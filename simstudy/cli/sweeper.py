@@ -20,6 +20,9 @@ from simstudy.cli.overrides import key_of, needs_composing, parse_overrides
 from simstudy.engine.grids import check_count
 from simstudy.errors import InputError
 
+# Values of `out` that leave the folder to Hydra's settings.
+_NO_FOLDER = (None, "", "${hydra:runtime.output_dir}", "${hydra:run.dir}", "${hydra:sweep.dir}")
+
 
 @dataclass(frozen=True)
 class Job:
@@ -68,8 +71,9 @@ class Sweep:
         """The setting of Hydra's, if any, that stands for `out`. What is typed outranks a file."""
         named = sorted(settings.named_folders(self.hydra), reverse=is_multirun)
         key = next(iter([each for each in named if each in typed] or named), None)
-        has_out = "out" in typed or self.job(0).config.get("out") is not None
-        if key is None or not has_out:
+        first = self.job(0)
+        outs = [first.config.get("out"), *(each.value() for each in first.typed if each.key_or_group == "out")]
+        if key is None or outs[-1] in _NO_FOLDER:
             return key
         is_for_jobs = key == "hydra.sweep.dir" and settings.needs_hydras_jobs(self.hydra)
         if (key in typed) == ("out" in typed) and not is_for_jobs:
@@ -82,7 +86,7 @@ class Sweep:
             return self._settled
         if self.folder_key:
             return settings.named_folders(self.hydra)[self.folder_key]
-        return given or self._new_folder
+        return self._new_folder if given in _NO_FOLDER else given
 
     def job(self, number: int) -> Job:
         """Jobs are numbered as Hydra numbers them, with the last key changing fastest."""

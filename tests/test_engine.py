@@ -1,6 +1,5 @@
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -78,7 +77,8 @@ def test_extending_computes_only_what_is_missing(tmp_path):
 
 def test_other_settings_become_other_rows(tmp_path):
     for value in (0.1, 1.6):
-        table = ss.run(small(truth={"name": "magic", "C": value}), 10, out=tmp_path).summary()
+        assert len(ss.run(small(truth={"name": "magic", "C": value}), 10, out=tmp_path).summary()) == 1
+    table = ss.load(tmp_path).summary()
     assert table[["truth.C", "reps"]].to_numpy().tolist() == [[0.1, 10], [1.6, 10]]
 
 
@@ -124,50 +124,6 @@ def test_a_newer_format_is_refused(tmp_path):
     assert sorted(tmp_path.rglob("*")) == before
 
 
-SOURCE = """
-import numpy as np
-SCALE = 2
-calls = []
-def shift(x):
-    return x + 1
-def generate(rng, n=3):
-    calls.append(n)
-    return shift(SCALE * rng.normal(size=n))
-def analyse(data):
-    return {"estimate": np.mean(data)}
-"""
-
-
-def study_from(source):
-    namespace = {"__name__": "__main__"}
-    exec(source, namespace)
-    return ss.Study(namespace["generate"], namespace["analyse"])
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "named"),
-    [
-        ("x + 1", "x + 2", "shift"),
-        ("SCALE = 2", "SCALE = 3", "generate"),
-        ("mean", "median", "analyse"),
-        ("n=3", "n=4", "generate"),
-    ],
-)
-def test_edited_code_is_refused(tmp_path, old, new, named):
-    ss.run(study_from(SOURCE), 5, out=tmp_path, n_jobs=1)
-    with pytest.raises(ss.InputError, match=f"another version of .*`{named}`"):
-        ss.run(study_from(SOURCE.replace(old, new)), 9, out=tmp_path, n_jobs=1)
-    assert computed(tmp_path) == 5
-
-
-def test_stored_failures_are_not_taken_for_new_ones(tmp_path):
-    broken = study_from(SOURCE.replace("np.mean", "np.maen"))
-    with pytest.raises(ss.RunError, match="maen"):
-        ss.run(broken, 60, out=tmp_path, n_jobs=1)
-    with pytest.raises(ss.RunError, match="earlier run"):
-        ss.run(broken, 60, out=tmp_path, n_jobs=1)
-
-
 def test_overlapping_runs_hold_blas_to_one_thread_until_the_last_ends():
     def threads():
         return {library["num_threads"] for library in threadpool_info()}
@@ -180,17 +136,6 @@ def test_overlapping_runs_hold_blas_to_one_thread_until_the_last_ends():
         with second:
             pass
         assert threads() == {2}
-
-
-def test_comments_layout_and_counters_are_no_edit(tmp_path):
-    study = study_from(SOURCE)
-    ss.run(study, 5, out=tmp_path, n_jobs=1)
-    ss.run(study, 7, out=tmp_path, n_jobs=1)
-    tidied = SOURCE.replace(
-        "    return x + 1", '    "Add one."\n    # why\n    return (\n        x\n        + 1\n    )'
-    )
-    assert ss.run(study_from("\n\n" + tidied), 9, out=tmp_path, n_jobs=1).summary()["reps"].tolist() == [9]
-    assert computed(tmp_path) == 9
 
 
 def test_a_store_reads_without_simstudy(tmp_path):
@@ -206,6 +151,8 @@ def test_stores_of_every_format_open_whole(folder, tmp_path, caplog):
     for name in (path.stem for path in folder.glob("*.csv")):
         saved = pd.read_csv(folder / f"{name}.csv")
         numbers = saved.select_dtypes("number").columns
+        if results.store.manifests[0]["versions"]["simstudy"] == "0.1.0":  # whose formula made it too large
+            numbers = numbers.drop("bias2_mcse", errors="ignore")
         np.testing.assert_allclose(
             getattr(results, name)()[numbers].astype(float), saved[numbers], rtol=1e-9, atol=1e-15
         )
@@ -232,35 +179,3 @@ def test_large_cells_are_read_in_pieces_to_the_same_answer(tmp_path, monkeypatch
 def test_requests_past_the_limits_are_refused(settings, figure):
     with pytest.raises(ss.InputError, match=figure):
         ss.regression_study(**settings)
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "import pkg.inner\ndef generate(rng): return pkg.inner.draw(rng)",
-        "def generate(rng):\n    from pkg.inner import draw\n    return draw(rng)",
-        "class Law:\n    _mean = 1000\ndef generate(rng): return Law._mean",
-        "import pandas as pd\nMEANS = pd.Series([1000])\ndef generate(rng): return MEANS.add(1)[0]",
-        "from scipy import stats\nLAW = stats.rv_histogram(([1], [0, 1000]))\ndef generate(rng): return LAW.rvs()",
-        "from scipy import stats\nLAW = stats.gamma(1000)\ndef generate(rng): return LAW.rvs() + LAW.mean()",
-        "from functools import *\nf = singledispatch(abs)\nf.register(int, lambda x: 1000)\ngenerate = lambda r: f(1)",
-    ],
-    ids=["submodule", "inner import", "class constant", "series", "histogram", "distribution", "singledispatch"],
-)
-def test_edits_are_seen_wherever_they_hide(tmp_path, monkeypatch, source):
-    def study(mean, level):
-        (tmp_path / mean / "pkg").mkdir(parents=True, exist_ok=True)
-        (tmp_path / mean / "pkg" / "inner.py").write_text(f"def draw(rng): return {mean}")
-        monkeypatch.setattr(sys, "path", [str(tmp_path / mean), *(each for each in sys.path if "1000" not in each)])
-        for name in ("pkg", "pkg.inner"):
-            sys.modules.pop(name, None)
-        namespace = {"__name__": "__main__"}
-        exec(source.replace("1000", mean), namespace)
-        return ss.Study(namespace["generate"], lambda data, level: data, {"level": [level]})
-
-    unchanged = study("1000", 1)
-    for reps in (3, 4):
-        ss.run(unchanged, reps, out=tmp_path / "out", n_jobs=1)
-    for level in (1, 2):
-        with pytest.raises(ss.InputError, match="another version"):
-            ss.run(study("2000", level), 5, out=tmp_path / "out", n_jobs=1)

@@ -189,4 +189,4 @@ def test_pytorch_is_seeded_as_numpy_is():
     assert torch.rand(1) == torch.rand(1, generator=torch.Generator().manual_seed(5))
     for seeded in (lambda: torch.manual_seed(0), lambda: torch.Generator().manual_seed(0)):
         with pytest.raises(ss.InputError, match="seed of its own"):
-            ss.run(ss.Study(lambda seeded=seeded: torch.randn(3, generator=seeded()), first), n_jobs=1)
+            ss.run(ss.Study(lambda *, seeded=seeded: torch.randn(3, generator=seeded()), first), n_jobs=1)

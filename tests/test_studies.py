@@ -188,8 +188,8 @@ def test_until_stops_each_cell_at_its_precision(tmp_path):
 
 
 def test_a_lucky_start_does_not_end_a_cell():
-    study = ss.Study(lambda rng: rng.random() < 1e-9, lambda hit: {"p_value": 1 - hit})
-    assert 1000 <= ss.run(study, 5000, until={"power": 0.002}, n_jobs=1).summary()["reps"][0] < 5000
+    study = ss.Study(lambda rng: rng.random() < 1e-9, lambda hit: {"hit": hit})
+    assert 1000 <= ss.run(study, 5000, until={"hit": 0.002}, n_jobs=1).summary()["reps"][0] < 5000
 
 
 def test_claims_compare_methods():

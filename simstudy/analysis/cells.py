@@ -115,7 +115,8 @@ class CellData:
     def constants(self) -> dict[str, Any]:
         for key in self.entry.keys:
             if table := self._chunk.table("cells", key):
-                return {name: column[0] for name, column in table.items()}
+                # Blocks from an earlier version of simstudy may lack some.
+                return {name: column[np.argmax(pd.notna(column))] for name, column in table.items()}
         return {}
 
     def samples(self) -> Columns:

@@ -13,7 +13,7 @@ from simstudy.analysis.claims import Claim
 from simstudy.analysis.contrasts import Comparison, Table
 from simstudy.analysis.decision import CONTRADICTED, INCONCLUSIVE, SUPPORTED, Decision, Test, decide
 from simstudy.analysis.estimates import Estimate, combine
-from simstudy.analysis.pointwise import coordinates, estimate_at
+from simstudy.analysis.pointwise import at_common_points, coordinates, estimate_at
 from simstudy.errors import InputError, unknown
 from simstudy.expressions import Node, evaluate, gradient, names, parse, walk
 from simstudy.expressions.operations import COMPARISONS
@@ -182,6 +182,8 @@ def _tests(claim: Claim, comparison: Comparison, evidence: Evidence) -> Iterator
     """A comparison's test, or for a pointwise claim its test at each point, with that point in words."""
     leaves = comparison.leaves
     rows = {row: evidence.values(row) for row in (comparison.row, *(row for row, _ in leaves))}
+    if claim.pointwise:
+        rows = dict(at_common_points(rows))
     own = rows[comparison.row]
     reps = min(int(_at(values.get("reps", 0), 0)) for values in rows.values())
     axes = coordinates(own) if claim.pointwise else []

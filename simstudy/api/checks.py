@@ -35,7 +35,7 @@ def check_targets(
             _check_factor_names(catalogue(manifests)[0].labels)
     if not (claims or until):
         return
-    entries = catalogue(manifests, pooled=True)
+    entries = catalogue([manifest], pooled=True)
     ours, factors = summary_columns(kind, entries), entries[0].labels
     lacking = {name for claim in claims for name in used_names(claim, CONSTANTS)}
     lacking = lacking - set(column_names(kind, entries, at_points=False)) | set(until) - {*ours, *factors}
@@ -99,7 +99,8 @@ def _probe(plan: Plan, resources: Resources, wanted: set[str]) -> tuple[list[str
     with open_pool(resources, list(plan.jobs.values()), plan.modules) as pool:
         for replicate in range(_MOST_PROBES):
             jobs = [job for own in spread.values() for job in (own if replicate else own[:1])]
-            store = sample(pool, jobs, {job.key: [(replicate, replicate + 1)] for job in jobs})
+            store = sample(pool, jobs, {job.key: [(replicate, replicate + 1)] for job in jobs}).store
+            plan.writes.update(store.writes)
             for key, table in store.read("replicates", [job.key for job in jobs]).items():
                 is_text |= {name: values.dtype == object for name, values in table.items()}
                 if replicate and not table["failure"].any():

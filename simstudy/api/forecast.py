@@ -4,12 +4,10 @@ import math
 import time
 from dataclasses import dataclass
 
-from simstudy.api.running import Invocation
-from simstudy.api.shards import shard_range
+from simstudy.api.running import Invocation, resume
 from simstudy.engine.blocks import Prepared, run_block
 from simstudy.engine.limits import one_thread
-from simstudy.engine.schedule import Lane, gaps, make_lanes
-from simstudy.engine.store import Store, open_store
+from simstudy.engine.schedule import Lane, gaps, make_lanes, shard_range
 
 _MOST_TRIALS = 12
 _TRIAL_SECONDS = 0.05
@@ -21,6 +19,7 @@ class Forecast:
     replicates: int  # that the store lacks
     seconds: float
     disk_bytes: float
+    account: str | None  # what would be reused, and why the rest would not
 
 
 @dataclass(frozen=True)
@@ -33,8 +32,8 @@ class _Trial:
 
 def forecast(invocation: Invocation) -> Forecast:
     """Lanes are sorted by their expected cost, and one trial stands for its neighbours."""
-    manifest, jobs = invocation.manifest, invocation.plan.jobs
-    store = open_store([invocation.folder]) if invocation.folder else Store()
+    resumed = resume(invocation)
+    manifest, jobs, store = invocation.manifest, resumed.invocation.plan.jobs, resumed.store
     wanted = shard_range(manifest["reps"], manifest["shard"])
     lanes = make_lanes(jobs.values(), {key: gaps(wanted, store.ranges(key)) for key in jobs})
     lanes.sort(key=lambda lane: lane.expected_seconds or 0)
@@ -50,7 +49,7 @@ def forecast(invocation: Invocation) -> Forecast:
             seconds += share * trial.setup_seconds + lane.left * trial.seconds_per_replicate * difficulty
             disk += share * (trial.bytes_per_node * lane.left.bit_count() + trial.bytes_per_replicate * lane.left)
     seconds = seconds / invocation.resources.workers + _SECONDS_PER_CELL * len(jobs)
-    return Forecast(sum(lane.left * len(lane.jobs) for lane in lanes), seconds, disk)
+    return Forecast(sum(lane.left * len(lane.jobs) for lane in lanes), seconds, disk, resumed.account)
 
 
 def _trial(lane: Lane) -> _Trial:

@@ -26,10 +26,11 @@ from simstudy.api.reading import Reading
 from simstudy.api.repeats import NOT_REPRODUCIBLE, check_distinct, is_reproducible
 from simstudy.api.shards import shortfall
 from simstudy.engine.cells import Columns
-from simstudy.engine.manifest import check_compatible
-from simstudy.engine.store import Store, open_store
+from simstudy.engine.manifest import check_one_kind
+from simstudy.engine.store import Store
+from simstudy.engine.versions import current, open_store
 from simstudy.engine.writer import write_atomically
-from simstudy.errors import InputError, one_of, unknown, whole
+from simstudy.errors import InputError, counted, one_of, unknown, whole
 from simstudy.report.source import Where
 from simstudy.report.tables import to_csv
 
@@ -48,9 +49,10 @@ class Results:
     `pool="seed"` treats the replicates of all seeds as one sample.
     """
 
-    def __init__(self, store: Store, stopped: str | None = None) -> None:
+    def __init__(self, store: Store, stopped: str | None = None, account: str | None = None) -> None:
         self.store = store
         self.stopped = stopped  # why cells were given up on, with the traceback
+        self.account = account  # what the run reused from its folder, what it computed, and why
         self._catalogues: dict[str | None, list[Entry]] = {}  # by `pool`
         check_distinct(store, self._entries("seed"))
 
@@ -197,7 +199,8 @@ class Results:
     @cached_property
     def notes(self) -> list[str]:
         """What a reader of the tables should know."""
-        notes = [shortfall(self.store), None if is_reproducible(self.store, self._entries()) else NOT_REPRODUCIBLE]
+        notes = [_outdated(self.store), shortfall(self.store)]
+        notes += [None if is_reproducible(self.store, self._entries()) else NOT_REPRODUCIBLE]
         if self.kind == "regression" and any(cell.constants().get("on_design") for cell in self._cells(None, None)):
             notes.append(
                 "Some cells are scored at the design's own points, where the mean variance of a least-squares fit "
@@ -247,8 +250,20 @@ def _samples_with_points(cell: CellData) -> Columns:
     return samples
 
 
+def _outdated(store: Store) -> str | None:
+    if not store.outdated:
+        return None
+    return (
+        f"Results in {counted(store.outdated, 'cell')} come from another version of the study than the latest run's, "
+        "and are left out; run those cells again."
+    )
+
+
 def load(*folders: Folder | Sequence[Folder]) -> Results:
-    """The results in one folder or several, even while a run is going. No replicate is counted twice."""
+    """All the cells in one folder or several, even while a run is going, in their latest version.
+
+    No replicate is counted twice.
+    """
     paths: list[Path] = []
     for given in folders:
         paths += [Path(given)] if isinstance(given, str | os.PathLike) else map(Path, given)
@@ -259,7 +274,8 @@ def load(*folders: Folder | Sequence[Folder]) -> Results:
     store = open_store(list(dict.fromkeys(paths)))
     if not store.manifests:
         raise InputError("No sound manifest was found; running the study again into its folder rewrites it.")
-    check_compatible(store.manifests, " and ".join(map(str, paths)), "load them one at a time")
-    if missing := shortfall(store):
-        log.warning(missing)
+    check_one_kind(store.manifests, " and ".join(map(str, paths)), "load them one at a time")
+    store = current(store)
+    for note in filter(None, (_outdated(store), shortfall(store))):
+        log.warning(note)
     return Results(store)

@@ -3,9 +3,9 @@
 import logging
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +20,15 @@ from simstudy.api.checks import check_targets
 from simstudy.api.reading import Reading
 from simstudy.api.repeats import NOT_REPRODUCIBLE, is_reproducible
 from simstudy.api.results import Folder, Results
-from simstudy.api.shards import shard_range
 from simstudy.engine.backends import Resources, open_pool
-from simstudy.engine.manifest import Plan, check_compatible, make_manifest, make_plan
-from simstudy.engine.runner import Runner
-from simstudy.engine.store import Store, open_store, read_manifests
+from simstudy.engine.cells import Job
+from simstudy.engine.manifest import Manifest, Plan, check_one_kind, make_manifest, make_plan, stamp
+from simstudy.engine.reuse import account, settle
+from simstudy.engine.runner import Runner, Sample, sample
+from simstudy.engine.schedule import Range, shard_range
+from simstudy.engine.store import Store, read_manifests
 from simstudy.engine.study import Study
+from simstudy.engine.versions import agreed, of_run, open_store, slot
 from simstudy.engine.writer import Writer, set_aside_damage, write_manifest
 from simstudy.errors import InputError, RunError, number, whole
 
@@ -33,7 +36,7 @@ log = logging.getLogger("simstudy")
 
 DEFAULT_REPS, MAX_REPS = 1000, 10**10
 _FIRST_CHECKPOINT, _CHECKPOINT_GROWTH = 200, 1.25
-_REMEDY = "use a new `out`, or undo the change"
+_REMEDY = "use a new `out`"
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,16 @@ class Invocation:
     manifest: dict[str, Any]
     resources: Resources
     folder: Path | None
+
+
+@dataclass(frozen=True)
+class Resumption:
+    """An invocation whose jobs have the keys of the stored results that they keep. Making one writes nothing."""
+
+    invocation: Invocation
+    store: Store  # all that its folder holds
+    account: str | None = None  # what is reused and what is not, if the folder has been used before
+    tracebacks: Mapping[str, str | None] = field(default_factory=dict)
 
 
 def run(
@@ -58,21 +71,29 @@ def run(
     backend: Any = "auto",
     timeout: float | None = None,
     progress: bool = True,
+    dry_run: bool = False,
 ) -> Results:
-    """Run `reps` replicates of each cell, and of each seed if there are several.
+    """Run `reps` replicates of each cell, and of each seed if there are several. Returns this study's cells.
 
-    out: a folder to keep them in, where only what is missing is computed; None keeps them in memory.
+    out: a folder to keep them in, where only what is missing or has changed is computed; None keeps them in memory.
     until: MCSEs at which a cell stops early, such as {"coverage": 0.002}; `reps` is then the cap.
     shard: "i/N" runs the i-th of N ranges of replicates, for a job array.
     backend: "auto", "threads", "processes", "dask" or a Dask client.
     timeout: seconds after which a replicate is stopped and recorded as failed.
+    dry_run: only say what would be reused and what computed, and return what would be reused.
     """
     resources = Resources(n_jobs, backend, timeout=timeout)
     invocation = prepare(study, reps, seed, out, resources, until=until, shard=shard)
+    if dry_run:
+        resumed = resume(invocation)
+        log.warning(resumed.account or "Reusing nothing; computing everything.")
+        return Results(of_run(resumed.store, resumed.invocation.manifest), account=resumed.account)
     results = execute(invocation, progress)
     if invocation.folder:
         results.save_tables(invocation.folder)
-    if results.stopped and not any(map(results.store.has_success, invocation.plan.jobs)):
+    if results.stopped and not any(
+        results.store.has_success(cell["key"]) for cell in results.store.manifests[-1]["cells"]
+    ):
         raise RunError(results.stopped)
     if results.stopped:
         log.error(results.stopped)
@@ -100,13 +121,14 @@ def prepare(
         raise InputError("`seed` is an empty list; give at least one.")
     if shard is not None and until is not None:
         raise InputError("`until` needs all of a cell's replicates, so it cannot go with `shard`; drop one.")
-    plan = make_plan(study.cells, seeds)
+    plan = make_plan(study.cells, seeds, is_stored=out is not None)
     manifest = make_manifest(
         plan,
         study.kind,
         reps=reps,
         until=_parse_until(until),
         shard=_parse_shard(shard),
+        timeout=resources.timeout,
         claims=[asdict(claim) for claim in claims],
         options=dict(study.options),
         origin=origin,
@@ -115,7 +137,7 @@ def prepare(
     if folder and folder.exists() and not folder.is_dir():
         raise InputError(f"`out` names the file {folder}; give a folder.")
     manifests = [*(read_manifests(folder)[0] if folder else []), manifest]
-    check_compatible(manifests, folder, _REMEDY)
+    check_one_kind(manifests, folder, _REMEDY)
     check_targets(manifests, claims if check_claims else [], plan, resources)
     return Invocation(plan, manifest, resources, folder)
 
@@ -137,38 +159,76 @@ def _parse_shard(shard: Any) -> list[int] | None:
     return [int(match[1]), int(match[2])]
 
 
-def execute(invocation: Invocation, progress: bool = True) -> Results:
-    plan, manifest = invocation.plan, invocation.manifest
+def resume(invocation: Invocation) -> Resumption:
+    """Find out which stored results can be kept, by their fingerprints and by recomputing a few replicates."""
+    plan, manifest, folder = invocation.plan, invocation.manifest, invocation.folder
+    if folder is None:
+        return Resumption(invocation, Store())
+    store = agreed(open_store([folder]))
+    check_one_kind([*store.manifests, manifest], folder, _REMEDY)  # another run may have started meanwhile
+
+    def recompute(jobs: Sequence[Job], wanted: Mapping[str, list[Range]]) -> Sample:
+        with open_pool(invocation.resources, jobs, plan.modules) as pool:
+            return sample(pool, jobs, wanted)
+
+    reuse = settle(plan, manifest, store, recompute)
+    found = {"superseded": reuse.superseded, "witnesses": reuse.witnesses, "writes": sorted(plan.writes)}
+    settled = replace(invocation, plan=reuse.plan, manifest=manifest | found | {"cells": reuse.plan.cells})
+    said = account(reuse, manifest, store) if store.stretches else None
+    return Resumption(settled, store, said, reuse.tracebacks)
+
+
+def execute(invocation: Invocation, progress: bool = True, say: Callable[[str], None] = log.warning) -> Results:
+    resumed = resume(invocation)
+    plan, manifest, resources = resumed.invocation.plan, resumed.invocation.manifest, invocation.resources
     jobs = list(plan.jobs.values())
-    factors = {cell["key"]: cell["factors"] for cell in plan.cells}
+    factors = {cell["key"]: cell["factors"] for cell in reversed(plan.cells)}
 
     def label(key: str) -> str:
         cell, method = describe_labels(factors[key], list(factors.values())), plan.jobs[key].method
         return cell if method is None else f"method `{method}` in {cell}"
 
-    with open_pool(invocation.resources, jobs, plan.modules) as pool, _writing(invocation) as writer:
-        runner = Runner(writer, pool, label, progress)
+    if resumed.account:
+        say(resumed.account)
+    with open_pool(resources, jobs, plan.modules) as pool, _writing(resumed) as writer:
+        runner = Runner(writer, pool, label, progress, resources.timeout, tracebacks=dict(resumed.tracebacks))
         if manifest["until"]:
             _run_until(runner, plan, manifest)
         else:
             runner.fill(jobs, shard_range(manifest["reps"], manifest["shard"]))
     stopped = None
     if runner.stopped:
-        key, traceback = next(iter(runner.stopped.items()))
+        key = next(key for key in plan.jobs if key in runner.stopped)
         others = f" and {len(runner.stopped) - 1} more" if len(runner.stopped) > 1 else ""
-        stopped = f"Stopped {label(key)}{others}, whose first replicates all failed.\n{traceback}".rstrip()
-    results = Results(writer.store, stopped)
+        earlier = " in an earlier run, as they do now" if key in resumed.tracebacks else ""
+        stopped = f"Stopped {label(key)}{others}, whose first replicates all failed{earlier}.\n{runner.stopped[key]}"
+    results = Results(of_run(writer.store, manifest), stopped and stopped.rstrip(), resumed.account)
     if not is_reproducible(writer.store, catalogue([manifest])):
         log.warning(NOT_REPRODUCIBLE)
     return results
 
 
+def gather(invocation: Invocation) -> Results:
+    """The results of a study whose cells other runs have just computed, as a launcher's jobs do."""
+    assert invocation.folder
+    store = agreed(open_store([invocation.folder]))
+    newest = {slot(cell): cell for manifest in store.manifests for cell in manifest["cells"]}
+    cells = [newest.get(slot(cell), cell) for cell in invocation.plan.cells]
+    graphs = {
+        name: graph for manifest in (*store.manifests, invocation.manifest) for name, graph in manifest["code"].items()
+    }
+    code = {name: graphs[name] for cell in cells for name in cell["code"]}
+    manifest = invocation.manifest | stamp() | {"code": code, "cells": cells}
+    write_manifest(invocation.folder, manifest)
+    return Results(of_run(store, manifest))
+
+
 @contextmanager
-def _writing(invocation: Invocation) -> Iterator[Writer]:
+def _writing(resumed: Resumption) -> Iterator[Writer]:
     """A writer to the store. Bad input that shows only once work begins still leaves nothing behind."""
-    manifest, folder = invocation.manifest, invocation.folder
+    manifest, folder = resumed.invocation.manifest, resumed.invocation.folder
+    writer = Writer(resumed.store, folder, manifest["run"])
     if folder is None:
-        writer = Writer(Store(manifests=[manifest]), None)
         with writer.saving():
             yield writer
         return
@@ -177,9 +237,7 @@ def _writing(invocation: Invocation) -> Iterator[Writer]:
         path = write_manifest(folder, manifest)
     except OSError as error:
         raise RunError(f"Cannot write to {folder} ({error.strerror}); make room, or choose another `out`.") from None
-    writer = Writer(open_store([folder]), folder)
     try:
-        check_compatible(writer.store.manifests, folder, _REMEDY)  # another run may have started meanwhile
         set_aside_damage(writer.store)
         with writer.saving():
             yield writer
@@ -192,31 +250,33 @@ def _writing(invocation: Invocation) -> Iterator[Writer]:
         raise
 
 
-def _run_until(runner: Runner, plan: Plan, manifest: Mapping[str, Any]) -> None:
+def _run_until(runner: Runner, plan: Plan, manifest: Manifest) -> None:
     """Precision is judged only at fixed counts, so where a cell stops does not depend on the workers."""
-    store, cap = runner.writer.store, manifest["reps"]
-    active = {entry.keys[0]: entry for entry in catalogue([manifest])}
+    store, cap = of_run(runner.writer.store, manifest), manifest["reps"]
+    active = catalogue([manifest])
     checkpoint = min(_FIRST_CHECKPOINT, cap)
     while active:
-        runner.fill([plan.jobs[key] for entry in active.values() for key in entry.keys], (0, checkpoint))
+        runner.fill(list({key: plan.jobs[key] for entry in active for key in entry.keys}.values()), (0, checkpoint))
         if checkpoint == cap:
             return
         # A resumed cell that is already past this checkpoint was not precise enough at it.
-        due = [entry for entry in active.values() if replicate_count(store, entry) == checkpoint]
-        hopeless = [key for key, entry in active.items() if runner.stopped.keys() >= set(entry.keys)]
-        for key in [*_precise(store, manifest, due), *hopeless]:
-            active.pop(key, None)
+        due = [entry for entry in active if replicate_count(store, entry) == checkpoint]
+        done = set(_precise(store, manifest, due))
+        active = [entry for entry in active if not (entry.keys in done or runner.stopped.keys() >= set(entry.keys))]
         checkpoint = min(cap, 100 * math.ceil(checkpoint * _CHECKPOINT_GROWTH / 100))
 
 
-def _precise(store: Store, manifest: Mapping[str, Any], entries: Sequence[Entry]) -> Iterator[str]:
+def _precise(store: Store, manifest: Manifest, entries: Sequence[Entry]) -> Iterator[tuple[str, ...]]:
     """The keys of the cells that have reached the MCSEs of `until`."""
     reading = Reading(store, manifest["kind"], entries, Options(**manifest["options"]))
+    shares = {reading.naming.of[name].mean for name in store.booleans if name in reading.naming.of}
     for cell in reading.cells:
         rows, until = reading.rows_of(cell), manifest["until"]
         figures = [(row, name, row.measures[name]()) for row in rows for name in until if name in row.measures]
         figures = [(row, name, estimate) for row, name, estimate in figures if not math.isnan(estimate.value)]
         if manifest["kind"] != "regression" and not figures:
             log.warning("No measure in `until` is defined for %s, so it stops there.", cell.entry.labels)
-        if all(known_error(reading.kind, row, name, estimate) <= until[name] for row, name, estimate in figures):
-            yield cell.entry.keys[0]
+        if all(
+            known_error(reading.kind, row, name, each, name in shares) <= until[name] for row, name, each in figures
+        ):
+            yield cell.entry.keys

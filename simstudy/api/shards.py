@@ -1,19 +1,10 @@
-"""Which replicates belong to a shard, and which of those asked for a store still lacks."""
+"""Which of the replicates and shards that were asked for a store still lacks."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from simstudy.engine.schedule import Range, gaps
+from simstudy.engine.schedule import Range, gaps, shard_range
 from simstudy.engine.store import Store
-
-
-def shard_range(reps: int, shard: Sequence[int] | None) -> Range:
-    """The replicates of shard i of N. Shard 0 is shard N, so arrays may count from either 0 or 1."""
-    if shard is None:
-        return 0, reps
-    index, count = shard
-    position = (index - 1) % count
-    return reps * position // count, reps * (position + 1) // count
 
 
 def shortfall(store: Store) -> str | None:

@@ -66,9 +66,10 @@ def _rebuild(results: Results, key: str, out: Path) -> list[Job]:
     same = [now for now in same if now["settings"].items() <= cell["settings"].items()]
     if not same:
         raise InputError("The experiment no longer has that cell; restore its file to replay it.")
+    results_code = {name for each in results.store.manifests for listed in each["cells"] for name in listed["code"]}
     if version != __version__:
         print(f"This replicate was run by simstudy {version}, so {__version__} may draw other data for it.")
-    elif any(now["code"] not in manifest["code"] for now in same):
+    elif not all(set(now["code"]) <= results_code for now in same):
         print("The code has changed since this replicate was run; replaying it as it is now.")
     return list({now["key"]: plan.jobs[now["key"]] for now in same}.values())
 

@@ -4,13 +4,13 @@ import argparse
 import shlex
 import sys
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
 
-from simstudy.api.results import load
-from simstudy.api.running import DEFAULT_REPS, Invocation, execute, prepare
+from simstudy.api.running import DEFAULT_REPS, Invocation, execute, gather, prepare
 from simstudy.cli import terminal
 from simstudy.cli.building import Built, build
 from simstudy.cli.cells import Cells
@@ -37,12 +37,12 @@ def sweep(options: argparse.Namespace) -> int:
     is_whole = not invocation.manifest["shard"]  # one shard's tables would overwrite the whole's
     try:
         if not needs_hydras_jobs(asked.hydra):
-            results = execute(invocation)
+            results = execute(invocation, say=partial(print, flush=True))
         else:
             from simstudy.cli.launch import launch
 
             launch(asked, out, command)
-            results = load(out)
+            results = gather(invocation)
         if is_whole:
             results.save_tables(out)
         terminal.print_results(results)

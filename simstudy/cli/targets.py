@@ -21,6 +21,8 @@ def find(path: Any) -> Any:
         return _locate(path)
     except (ImportError, ValueError) as error:
         cause = error.__cause__ or error
+        if isinstance(cause, InputError):
+            raise cause from None
         raise InputError(
             f"Cannot load `{path}` ({type(cause).__name__}: {' '.join(str(cause).split())}); write module.name, "
             "with the module in the working folder, the config folder or the environment."

@@ -138,6 +138,8 @@ def print_forecast(invocation: Invocation) -> None:
     if len(cells) > _MOST_ROWS:
         print(f"... and {len(cells) - _MOST_ROWS:,} more")
     cost = forecast(invocation)
+    if cost.account:
+        print(cost.account)
     replicates = f"{'at most ' if invocation.manifest['until'] else ''}{cost.replicates:,} replicates"
     duration = timedelta(seconds=max(1, round(cost.seconds)))
     print_wrapped(

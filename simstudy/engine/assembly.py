@@ -45,7 +45,14 @@ def assemble(pending: Mapping[str, list[Finished]]) -> tuple[list[dict[str, Any]
                 "rows": counts,
                 "columns": list(dict.fromkeys(name.removesuffix(AS_TEXT) for _, each in pieces for name in each)),
             }
-            blocks.append(block if outputs[0].checksum is None else block | {"checksum": outputs[0].checksum})
+            facts = {
+                "booleans": sorted({name for output in outputs for name in output.booleans}) or None,
+                "checksum": outputs[0].checksum,
+                "processor": next((output.processor for output in outputs if output.processor), None),
+                "timeout": next((output.timeout for output in outputs if output.timeout), None),
+                "writes": sorted({place for output in outputs for place in output.writes}) or None,
+            }
+            blocks.append(block | {name: value for name, value in facts.items() if value is not None})
     tables = {table: _from_records(rows) for table, rows in records.items() if rows}
     tables["replicates"] = _replicates_table(concatenate(replicates), blocks)
     if all(block["columns"] == blocks[0]["columns"] for block in blocks):  # then the table itself says so

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simstudy.engine.fingerprint import generators_in
+from simstudy.engine.digests import generators_in
 from simstudy.engine.streams import deep_copy
 from simstudy.errors import InputError
 

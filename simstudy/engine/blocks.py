@@ -16,8 +16,9 @@ import numpy as np
 
 from simstudy.engine.cells import Job, Output
 from simstudy.engine.checksum import checksum
+from simstudy.engine.fingerprint import fingerprint, writes
 from simstudy.engine.independence import Behaviour, examine, left_alone
-from simstudy.engine.limits import one_thread
+from simstudy.engine.limits import one_thread, processor
 from simstudy.engine.rows import CHECKSUM
 from simstudy.engine.streams import Scope, globals_borrowed
 
@@ -54,6 +55,7 @@ class Prepared:
     def __init__(self) -> None:
         self._slots: OrderedDict[str, _Slot] = OrderedDict()
         self.behaviours: dict[str, Behaviour] = {}  # by a job's `data`
+        self._watched: set[str] = set()
         self._bytes = 0
         self._lock = threading.Lock()
         # glibc hands large freed arrays back to the system, so every batch would fault its pages in afresh,
@@ -68,6 +70,14 @@ class Prepared:
                     slot.value = job.recipe.prepare()
                 slot.is_filled = True
             return slot.value
+
+    def unwatched(self, jobs: Sequence[Job]) -> dict[str, Any]:
+        """These jobs' code, unless it has been watched already for what it writes to, such as a cache."""
+        with self._lock:
+            code = {role: each for job in jobs if job.is_stored for role, each in job.recipe.code.items()}
+            is_new = not self._watched.issuperset(code)
+            self._watched.update(code)
+        return code if is_new else {}
 
     def _slot(self, job: Job) -> _Slot:
         with self._lock:
@@ -93,12 +103,19 @@ def run_block(jobs: Sequence[Job], start: int, stop: int, cache: Prepared, time_
     with _python_lock if is_python else nullcontext():
         began = time.perf_counter()
         with globals_borrowed() if is_python else nullcontext(), left_alone(generators):
+            watched = cache.unwatched(jobs)
+            before = watched and fingerprint(watched).graph
             block = _Block(jobs, [cache.get(job) for job in jobs], start, stop, time_limit)
             # Python code may have loaded a library with threads of its own since the pool was opened.
             with one_thread() if is_python else nullcontext():
                 ready = time.perf_counter()
                 outputs = block.run_python(cache.behaviours, generators) if is_python else block.run()
-        return Done(outputs, time.perf_counter() - ready, ready - began)
+        seconds = time.perf_counter() - ready
+        if jobs[0].is_stored:
+            outputs = [replace(output, processor=processor()) for output in outputs]
+        if before:
+            outputs[0] = replace(outputs[0], writes=writes(before, fingerprint(watched).graph))
+        return Done(outputs, seconds, ready - began)
 
 
 @dataclass(frozen=True)
@@ -115,7 +132,7 @@ class _Block:
         return Scope(first.seed, first.recipe.needs.stream, batch, shared=len(self.jobs) > 1)
 
     def run(self) -> list[Output]:
-        return self._collect(*self._simulate(self._scope(), checksums=self.start == 0))
+        return self._collect(*self._simulate(self._scope(), checksums=self.start == 0 and self.jobs[0].is_stored))
 
     def run_python(self, behaviours: dict[str, Behaviour], generators: Sequence[tuple[str, Any]]) -> list[Output]:
         """A cell's first block in each process also finds out how its code draws."""
@@ -171,7 +188,8 @@ class _Block:
     def _collect(self, results: list[list[Any]], checksums: list[float]) -> list[Output]:
         found = zip(self.jobs, self.prepared, results, strict=True)
         outputs = [job.recipe.collect(own, each) for job, own, each in found]
-        return [replace(output, checksum=checksums[0]) for output in outputs] if self.start == 0 else outputs
+        is_first = self.start == 0 and bool(checksums)
+        return [replace(output, checksum=checksums[0]) for output in outputs] if is_first else outputs
 
     def _examine(self, first: float) -> Behaviour:
         """Where the data are constant, it is the methods that make a replicate, so they are examined too."""
@@ -189,7 +207,7 @@ class _Block:
 
         size = recipe.needs.batch
         behaviour = examine(of_data, self._scope(), size, first, "The code that makes the data")
-        if behaviour.constant and "analyse" in recipe.code:
+        if behaviour.constant and any(role.startswith("analyse ") for role in recipe.code):
             for job, own in zip(self.jobs, self.prepared, strict=True):
                 examine(partial(result_of, job, own), self._scope(), size, None, f"`{job.method or 'analyse'}`")
         return behaviour

@@ -1,6 +1,6 @@
 """The engine's view of a study: cells, each with a recipe."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -13,8 +13,8 @@ Columns = dict[str, np.ndarray]
 
 
 def makes_data(role: str) -> bool:
-    """Whether the data depend on this part of a recipe's code, such as "generate" or "generate.law"."""
-    return role.partition(".")[0] not in ("analyse", "model", "method")
+    """Whether the data depend on this part of a recipe's code, such as "generate" or "truth bump"."""
+    return role.partition(" ")[0] not in ("analyse", "model", "method")
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,11 @@ class Output:
     sum_names: Sequence[str] = ()
     samples: Sequence[Mapping[str, Any]] = ()
     traceback: str | None = None  # of the first failure
+    booleans: Collection[str] = ()  # the columns that were given as true or false
     checksum: float | None = None  # of replicate 0's data, if that is among these
+    processor: str | None = None  # a digest of what decides its round-off
+    timeout: float | None = None  # the limit that it ran into
+    writes: Collection[tuple[str, ...]] = ()  # the variables outside the user's code that it changed
 
     @property
     def successes(self) -> int:
@@ -68,7 +72,11 @@ class Recipe(Protocol):
 
     @property
     def code(self) -> Mapping[str, Any]:
-        """The users' functions and objects that the results depend on, by role."""
+        """The users' functions and objects that the results depend on, by role.
+
+        A role is a kind, such as "analyse", then words that tell its value from the others of that kind. So if two
+        runs have different code in one role, that code has been edited.
+        """
 
     def prepare(self) -> Any:
         """The work that all replicates share, whatever the seed."""
@@ -98,6 +106,7 @@ class Cell:
     recipe: Recipe
     seed: int | None = None  # None leaves it to the run
     method: str | None = None
+    depends_on: Mapping[str, Any] | None = None  # those settings that this method's results depend on, if not all
 
 
 def count_cells(cells: Sequence[Cell], seeds: int = 1) -> int:
@@ -116,3 +125,4 @@ class Job:
     recipe: Recipe
     method: str | None = None
     generators: Sequence[tuple[str, Any]] = ()  # those that its code holds, and must not draw from, with their names
+    is_stored: bool = False  # so a later run will need to know whether anything has changed

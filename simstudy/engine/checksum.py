@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+ROUND_OFF = 1e-9  # the relative difference up to which two results are the same
+
 _DEEPEST = 8
 _GOLDEN = (5**0.5 - 1) / 2
 

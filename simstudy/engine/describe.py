@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.engine.fingerprint import state_digest
+from simstudy.engine.digests import StateDigest
 
 _LONGEST_LABEL = 200
 
@@ -60,4 +60,4 @@ def _text(value: Any) -> str:
         return value.__name__
     if isinstance(value, int | float | np.generic):
         return str(value)
-    return f"{getattr(value, '__name__', type(value).__name__)} #{state_digest(value)[:10]}"
+    return f"{getattr(value, '__name__', type(value).__name__)} #{StateDigest().text(value)[:10]}"

@@ -1,146 +1,226 @@
-"""Fingerprints of users' code, so that a store never mixes the results of two versions.
+"""Fingerprints of users' code, which show an edit even in a branch that no sample of replicates takes.
 
-A function is its bytecode, which ignores comments, docstrings and layout, with its defaults and the
-globals and closed-over values that it reads. Installed libraries count by name only.
+A fingerprint is a graph. A function is its bytecode, which ignores comments, docstrings and layout, and leads to its
+defaults and to the outside values that it names. Containers and objects lead to their items. Libraries count by name.
 """
 
 import dis
-import hashlib
+import inspect
+import os
 import site
 import sys
 import sysconfig
+import uuid
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from simstudy.engine.streams import GLOBAL_GENERATORS, generator_state, is_own_generator
+from simstudy.engine.digests import Plain, StateDigest, short, state
+from simstudy.engine.streams import is_own_generator
 
-_MUTATORS = {"append", "add", "extend", "update", "setdefault", "clear", "pop", "insert", "put", "write"}
+# {"roots": {role: link}, "nodes": [node]}. A link is a node's position, or the digest of a value without parts.
+# A node has a "digest" and "parts" {name: link}; code also has a "name", and a lookup table the "named" entries.
+Graph = Mapping[str, Any]
+Link = int | str
+Place = tuple[str, ...]  # a variable's name, then the attributes or keys that lead from it
+
+_DEEPEST, _MOST_ENTRIES, _MOST_ITEMS, _MOST_NODES = 6, 1000, 20, 5000  # beyond these a value has no parts
 _NO_EFFECT = {"NOP", "EXTENDED_ARG", "NOT_TAKEN"}
-_SCRATCH = list | dict | set | deque | np.ndarray | int | float | str | None  # what a function may use as a notepad
+_BY_COMPUTED_NAME = {"getattr", "vars", "__dict__", "attrgetter", "globals", "eval"}
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    graph: Graph
+    modules: set[str]  # the user's own, which it reached
+    generators: list[tuple[str, Any]]  # random generators that it reached, with their names
+
+
+def fingerprint(roots: Mapping[str, Any]) -> Fingerprint:
+    walk = _Walk()
+    links = {role: walk.link(value, role.partition("=")[0].rpartition(" ")[2], 0) for role, value in roots.items()}
+    walk.finish()
+    return Fingerprint({"roots": links, "nodes": walk.nodes}, walk.modules, walk.generators)
 
 
 @dataclass
-class Fingerprint:
-    """A digest for each of the user's functions that was reached, and the modules they live in."""
-
-    parts: dict[str, str] = field(default_factory=dict)
+class _Walk:
+    nodes: list[dict[str, Any]] = field(default_factory=list)
     modules: set[str] = field(default_factory=set)
-    generators: list[tuple[str, Any]] = field(default_factory=list)  # those made outside the functions, by name
-    by_name_only: bool = False  # for telling values apart, where an edit must not make a new value
-    _seen: dict[int, tuple[Any, str]] = field(default_factory=dict)
+    generators: list[tuple[str, Any]] = field(default_factory=list)
+    names: set[str] = field(default_factory=set)  # of attributes and variables, in any code reached
+    constants: set[str] = field(default_factory=set)  # there, or in variables, as text
+    _positions: dict[int, tuple[Any, int]] = field(default_factory=dict)
+    _waiting: deque[tuple[Any, dict[str, Any], str, int]] = field(default_factory=deque)
+    _spaces: list[tuple[Mapping[str, Any], dict[str, Any]]] = field(default_factory=list)
 
-    _name: str = "rng"  # the last that led to the value in hand
+    def link(self, value: Any, name: str, depth: int) -> Link:
+        if isinstance(value, Plain):
+            self.constants.add(str(value))
+            return short(repr(value))
+        if id(value) not in self._positions:
+            self._positions[id(value)] = value, len(self.nodes)  # also keeps it alive, so its id is not reused
+            self.nodes.append({"digest": "", "parts": {}})
+            self._waiting.append((value, self.nodes[-1], name, depth))
+        return self._positions[id(value)][1]
 
-    def add(self, role: str, value: Any) -> None:
-        self._name = role.rpartition(".")[2]
-        self.parts[f"({role})"] = _short(self.text(value))
+    def finish(self) -> None:
+        """A module stands for those of its members that the code names, and they may name more."""
+        while self._waiting:
+            while self._waiting:
+                self._fill(*self._waiting.popleft())
+            for members, node in self._spaces:
+                takes_any = not self.names.isdisjoint(_BY_COMPUTED_NAME)
+                for name, member in list(members.items()):
+                    is_named = name in self.names or name in self.constants or takes_any
+                    if is_named and name not in node["parts"] and not name.startswith("__"):
+                        node["parts"][name] = self.link(member, name, 1)
+        for node in self.nodes:
+            if "named" in node:
+                words = self.constants | self.names if "name" in node else self.constants
+                node["named"] = [key for key in node["parts"] if key in words]
 
-    def text(self, value: Any) -> str:
-        """Text that changes whenever the value's behaviour might."""
-        if value is None or isinstance(value, bool | int | float | complex | str | bytes | np.generic | Path):
-            return repr(value)
-        if id(value) not in self._seen:
-            self._seen[id(value)] = value, "..."  # also keeps the value alive, so its id is not reused
-            self._seen[id(value)] = value, _short(self._compound(value))
-        return self._seen[id(value)][1]
+    def _fill(self, value: Any, node: dict[str, Any], name: str, depth: int) -> None:
+        if _is_users_code(value):
+            node["name"], depth = value.__name__, 0
+            parts = self._of_code(value, node)
+        elif depth < _DEEPEST and len(self.nodes) < _MOST_NODES and (opened := _opened(value)):
+            node["digest"], parts = opened
+            if isinstance(value, Mapping):
+                node["named"] = []
+        else:
+            node["digest"], parts = self._whole(value, name)
+        for key, part in parts.items():
+            node["parts"][key] = self.link(part, key if key.isidentifier() else name, depth + 1)
 
-    def _named(self, name: Any, value: Any) -> str:
-        outer, self._name = self._name, name if isinstance(name, str) else self._name
-        text = self.text(value)
-        self._name = outer
-        return text
-
-    def _compound(self, value: Any) -> str:
-        if isinstance(value, np.ndarray) and value.dtype != object:
-            return f"{value.dtype}{value.shape}" + hashlib.sha256(np.asarray(value).tobytes()).hexdigest()
-        if isinstance(value, Mapping):
-            return str(sorted((self.text(key), self._named(key, each)) for key, each in value.items()))
-        if is_own_generator(value):
-            self.generators.append((self._name, value))
-            return generator_state(value).hex()
-        if isinstance(value, list | tuple):
-            return str([self.text(each) for each in value])
-        if isinstance(value, set | frozenset):
-            return str(sorted(self.text(each) for each in value))
-        if isinstance(value, partial):
-            return self.text((value.func, value.args, value.keywords))
-        if isinstance(value, MethodType):
-            return self.text((value.__func__, value.__self__))
+    def _of_code(self, value: Any, node: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, ModuleType):
-            return value.__name__
-        if isinstance(value, property):
-            return self.text(value.fget)
-        if isinstance(value, FunctionType) and hasattr(value, "registry"):  # functools.singledispatch
-            return self.text(list(value.registry.values()))
-        if isinstance(value, FunctionType | type):
-            return self._definition(value)
-        if is_own_generator(owner := getattr(value, "__self__", None)):  # a compiled method, such as rng.random
-            return self.text((value.__name__, owner))
-        if wrapped := getattr(value, "__wrapped__", None):  # lru_cache, numba, staticmethod
-            return self.text(wrapped)
-        return self.text((type(value), getattr(value, "__name__", None) if callable(value) else None, _state(value)))
-
-    def _definition(self, value: Any) -> str:
-        name = value.__name__
-        if self.by_name_only or not is_users(value.__module__):
-            # A library's decorator may still hold the user's function.
-            return name + self.text(getattr(value, "__wrapped__", None))
+            self.modules.add(value.__name__)
+            self._spaces.append((vars(value), node))
+            node["named"] = []
+            return {}
         self.modules.add(value.__module__)
         if isinstance(value, type):
-            members = {
-                key: each for key, each in vars(value).items() if callable(each) or not key.startswith(("__", "_abc_"))
-            }
-            body = self.text((value.__bases__, members))
-        else:
-            body = self.text((value.__defaults__, value.__kwdefaults__, dict(self._reads(value))))
-            body += _bytecode(value.__code__)
-        self.parts[name] = _short(self.parts.get(name, "") + body)
-        return name + body
+            members = vars(value).items()
+            own = {key: each for key, each in members if callable(each) or not key.startswith(("__", "_abc_"))}
+            return {"(bases)": value.__bases__, **own}
+        code = _read(value.__code__)
+        node["digest"] = code.digest
+        self.names |= code.names
+        self.constants |= code.constants
+        return _outside_values(value, code)
 
-    def _reads(self, function: FunctionType) -> Iterator[tuple[str, Any]]:
-        """The outside values that a function reads, without the counters and caches it writes to."""
-        codes = list(_nested(function.__code__))
-        steps = [step for code in codes for step in dis.get_instructions(code)]
-        attributes = {name for code in codes for name in code.co_names}
-        scope = {step.argval: function.__globals__.get(step.argval) for step in steps if "GLOBAL" in step.opname}
-        scope |= _imported(steps, function.__globals__.get("__package__"))
-        for name, holder in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # not yet assigned
-                scope[name] = holder.cell_contents
-        written = _written(steps)
-        for name, value in scope.items():
-            if not (name in written and isinstance(value, _SCRATCH)):
-                yield name, self._members(value, attributes, ())
+    def _whole(self, value: Any, name: str) -> tuple[str, dict[str, Any]]:
+        """One digest for all that a value holds, apart from any code of the user's."""
+        code: dict[str, Any] = {}
 
-    def _members(self, value: Any, names: set[str], outer: tuple[ModuleType, ...]) -> Any:
-        """A module of the user's stands for those of its members that the function names."""
-        if not isinstance(value, ModuleType) or not is_users(value.__name__) or value in outer:
-            return value
-        self.modules.add(value.__name__)
-        return {key: self._members(each, names, (*outer, value)) for key, each in vars(value).items() if key in names}
+        def visit(each: Any) -> str | None:
+            if is_own_generator(each):
+                self.generators.append((name, each))
+            elif _is_users_code(each):
+                code[f"({len(code)})"] = each
+                return f"code {len(code)}"
+            elif isinstance(each, FunctionType | type) and not vars(each).keys() & {"__wrapped__", "registry"}:
+                return f"{each.__module__}.{each.__qualname__}"
+            return "environment" if each is os.environ else None
+
+        try:
+            return StateDigest(visit).text(value), code
+        except RecursionError:
+            return uuid.uuid4().hex, code
 
 
-def _imported(steps: list[dis.Instruction], package: str | None) -> dict[str, ModuleType]:
-    """The user's own modules that a function imports for itself."""
-    names = []
-    for step in steps:
-        if step.opname == "IMPORT_NAME":
-            stems = [step.argval, f"{package}.{step.argval}".rstrip(".")] if package else [step.argval]
-            names += stems
-        elif step.opname == "IMPORT_FROM":
-            names += [f"{stem}.{step.argval}" for stem in stems]
+def holds_code(value: Any) -> bool:
+    """Whether there is more to a value than its description says: a function, or a generator to watch."""
+    found = fingerprint({"value": value})
+    return callable(value) or bool(found.modules or found.generators)
+
+
+def _is_users_code(value: Any) -> bool:
+    if isinstance(value, ModuleType):
+        return is_users(value.__name__)
+    is_dispatcher = isinstance(value, FunctionType) and hasattr(value, "registry")
+    return isinstance(value, FunctionType | type) and not is_dispatcher and is_users(_home(value))
+
+
+def _home(value: Any) -> str | None:
+    """The module that a function was written in, which `functools.wraps` hides."""
+    is_wrapper = isinstance(value, FunctionType) and hasattr(value, "__wrapped__")
+    return value.__globals__.get("__name__") if is_wrapper else value.__module__
+
+
+def _opened(value: Any) -> tuple[str, dict[str, Any]] | None:
+    """A container's or an object's kind and its parts by name, if it is worth telling them apart."""
+    if isinstance(value, Mapping):
+        is_small = value is not os.environ and len(value) <= _MOST_ENTRIES
+        if not (is_small and all(isinstance(key, Plain) for key in value)):
+            return None
+        entries = {str(key): each for key, each in value.items()}
+        return ("mapping", entries) if len(entries) == len(value) else None
+    if isinstance(value, list | tuple):
+        if len(value) > _MOST_ITEMS:
+            return None
+        return f"{len(value)} items", {str(position): each for position, each in enumerate(value)}
+    if isinstance(value, partial):
+        return "partial", {"(function)": value.func, "(arguments)": value.args, **value.keywords}
+    if is_own_generator(value) or isinstance(value, np.ndarray | type | ModuleType | property):
+        return None
+    if isinstance(value, MethodType):
+        return "method", {"(function)": value.__func__, "self": value.__self__}
+    if isinstance(value, FunctionType):  # a library's, which may have been made around the user's values
+        is_made = "<locals>" in value.__qualname__ and not hasattr(value, "registry")
+        is_made = is_made and not hasattr(value, "__wrapped__")
+        return (value.__qualname__, _closed_over(value)) if is_made else None
+    if not getattr(value, "__dict__", None) or hasattr(value, "__wrapped__") or hasattr(value, "__name__"):
+        return None
+    held = state(value)
+    if not (isinstance(held, list) and len(held) > 1 and isinstance(held[1], dict)):
+        return None
+    attributes = {str(key): each for key, each in held[1].items()}
+    return "object", {"(class)": type(value), "(rest)": (held[0], *held[2:]), **attributes}
+
+
+class _Code(NamedTuple):
+    digest: str
+    names: frozenset[str]
+    constants: frozenset[str]
+    variables: tuple[str, ...]  # the global ones
+    imports: tuple[str, ...]
+
+
+def _outside_values(function: FunctionType, code: _Code) -> dict[str, Any]:
+    values = {name: function.__globals__[name] for name in code.variables if name in function.__globals__}
+    if code.names & {"globals", "eval"}:
+        known = function.__globals__.items()
+        values |= {name: each for name, each in known if name in code.constants or isinstance(each, FunctionType)}
+    values |= _imported(code.imports, function.__globals__.get("__package__")) | _closed_over(function)
+    arguments = function.__code__.co_varnames[: function.__code__.co_argcount]
+    defaults = dict(zip(reversed(arguments), reversed(function.__defaults__ or ()), strict=False))
+    values |= {f"{name}=": each for name, each in (defaults | (function.__kwdefaults__ or {})).items()}
+    return values | {f".{name}": each for name, each in vars(function).items() if not name.startswith("__")}
+
+
+def _closed_over(function: FunctionType) -> dict[str, Any]:
+    values = {}
+    for name, holder in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not yet assigned
+            values[name] = holder.cell_contents
+    return values
+
+
+def _imported(names: Iterable[str], package: str | None) -> dict[str, ModuleType]:
+    """The user's own modules among those that a function imports for itself."""
     found = {}
-    for name in names:
+    for name in [*names, *(f"{package}.{name.lstrip('.')}".rstrip(".") for name in names if package)]:
         with suppress(ImportError, ValueError):
             top = find_spec(name.partition(".")[0])
             place = top and (top.origin or next(iter(top.submodule_search_locations or ()), None))
@@ -149,77 +229,103 @@ def _imported(steps: list[dis.Instruction], package: str | None) -> dict[str, Mo
     return found
 
 
-def _written(steps: list[dis.Instruction]) -> set[str]:
-    """Names that are rebound, or used as in `name.append(...)`, `name[key] = ...` or `name[key] += ...`."""
-    names = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
-    for step, second, third in zip(steps, steps[1:], steps[2:], strict=False):
-        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
-            calls = second.opname in ("LOAD_ATTR", "LOAD_METHOD") and second.argval in _MUTATORS
-            stores = second.opname.startswith("LOAD") and (
-                third.opname == "STORE_SUBSCR" or (third.opname == "COPY" and third.arg == 2)
-            )
-            if calls or stores:
-                names.add(step.argval)
-    return names
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
-def _bytecode(code: CodeType) -> str:
-    every = list(dis.get_instructions(code))
-    steps = [step for step in every if step.opname not in _NO_EFFECT]
-    offsets = np.array([step.offset for step in steps])
-
-    def operand(step: dis.Instruction) -> Any:
-        if step.opcode in dis.hasjrel:
-            return int(np.searchsorted(offsets, step.argval))
+@lru_cache(maxsize=4096)
+def _read(code: CodeType) -> _Code:
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _NO_EFFECT]
+    operations: list[Any] = []
+    constants: set[str] = set()
+    positions, variables, imports, inner = {}, [], [], []
+    for step in steps:
+        positions[step.offset] = len(operations)
         value = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
+        if step.opcode in dis.hasconst or step.opname == "LOAD_SMALL_INT":
+            constants.update(map(str, value if isinstance(value, tuple | frozenset) else [value]))
         if isinstance(value, CodeType):
-            return _bytecode(value)
-        return sorted(map(repr, value)) if isinstance(value, frozenset) else value
-
-    arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    return repr([arguments, *((step.opname, operand(step)) for step in steps)])
-
-
-def _state(value: Any) -> Any:
-    """What an object holds, as pickle sees it. A thing that cannot be pickled counts by its type."""
-    if type(value).__module__.startswith("pandas") and hasattr(value, "to_numpy"):
-        from pandas.util import hash_pandas_object
-
-        try:
-            hashes = hash_pandas_object(value)
-        except TypeError:  # it holds lists
-            hashes = hash_pandas_object(value.astype(str))
-        return [str(name) for name in getattr(value, "columns", ())], hashes.to_numpy()
-    if id(value) in GLOBAL_GENERATORS:
-        return None
-    try:
-        reduced = value.__reduce_ex__(2)
-    except Exception:
-        return None
-    if isinstance(reduced, str):
-        return reduced
-    return [list(each) if isinstance(each, Iterator) else each for each in reduced[1:]]
-
-
-def generators_in(value: Any) -> list[Any]:
-    fingerprint = Fingerprint(by_name_only=True)
-    fingerprint.text(value)
-    return [each for _, each in fingerprint.generators]
+            inner.append(_read(value))
+            value = inner[-1].digest
+        elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            variables.append(value)
+        elif step.opname == "IMPORT_NAME":
+            imports.append(stem := value)
+        elif step.opname == "IMPORT_FROM":
+            imports.append(f"{stem}.{value}")
+        if step.opname.count("_FAST") == 2:  # two steps, which are fused only where they share a line
+            middle = max(step.opname.rfind("_LOAD"), step.opname.rfind("_STORE"))
+            operations += zip((step.opname[:middle], step.opname[middle + 1 :]), value, strict=True)
+        else:
+            operations.append((step.opname, sorted(map(repr, value)) if isinstance(value, frozenset) else value))
+    offsets = sorted(positions)
+    for step in steps:
+        if step.opcode in dis.hasjrel:
+            target = offsets[min(int(np.searchsorted(offsets, step.argval)), len(offsets) - 1)]
+            operations[positions[step.offset]] = step.opname, positions[target]
+    handlers = [np.searchsorted(offsets, each[:3]).tolist() for each in dis.Bytecode(code).exception_entries]  # type: ignore[attr-defined]
+    return _Code(
+        short(repr([inspect.getargs(code), operations, handlers])),
+        frozenset(code.co_names).union(*(each.names for each in inner)),
+        frozenset(constants).union(*(each.constants for each in inner)),
+        tuple(dict.fromkeys([*variables, *(name for each in inner for name in each.variables)])),
+        tuple(dict.fromkeys([*imports, *(name for each in inner for name in each.imports)])),
+    )
 
 
-def state_digest(value: Any) -> str:
-    return Fingerprint(by_name_only=True).text(value)
+@dataclass(frozen=True)
+class Change:
+    """One difference between two fingerprints, inside the function or class `within`."""
+
+    within: str
+    place: Place  # empty for that code itself
+    is_entry: bool = False  # a key or an attribute that only one side has
+    others: frozenset[str] | None = None  # in a lookup table, the keys that both sides have
+    named: frozenset[str] = frozenset()  # and those that the code spells out
+
+    def matters(self, written: Container[Place], levels: Container[str]) -> bool:
+        """Not if the study's own code writes there; nor for a new entry in a table whose other entries it picks."""
+        if any(self.place[: length + 1] in written for length in range(len(self.place))):
+            return False
+        if self.is_entry and len(self.place) > 1 and (*self.place[:-1], "*") in written:
+            return False
+        if self.others is None or self.place[-1] in self.named or self.place[-1] in levels:
+            return True
+        return not any(key in self.named or key in levels for key in self.others)
+
+    def __str__(self) -> str:
+        variable = self.place[0].rstrip("=").lstrip(".") if self.place else ""
+        return f"`{variable}` in `{self.within}`" if variable.isidentifier() else f"`{self.within}`"
 
 
-def _short(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
+def changes(old: Graph, new: Graph, role: str) -> Iterator[Change]:
+    """Where two fingerprints differ, from the root that both have for `role`."""
+    seen = set()
+    start: Place = (f"({role})",)
+    waiting = deque([(old["roots"][role], new["roots"][role], role.partition("=")[0].rpartition(" ")[2], start)])
+    while waiting:
+        left, right, within, place = waiting.popleft()
+        if isinstance(left, str) or isinstance(right, str):
+            if left != right:
+                yield Change(within, place)
+        elif (left, right) not in seen:
+            seen.add((left, right))
+            before, after = old["nodes"][left], new["nodes"][right]
+            if "name" in before and "name" in after:
+                within, place = after["name"], () if "named" not in after else (f"({after['name']})",)
+            if before["digest"] != after["digest"]:
+                yield Change(within, place)
+                continue
+            shared = before["parts"].keys() & after["parts"].keys()
+            is_table = "named" in before and "named" in after
+            others, named = frozenset(shared), frozenset([*before.get("named", ()), *after.get("named", ())])
+            for key in before["parts"] | after["parts"]:
+                if key in shared:
+                    waiting.append((before["parts"][key], after["parts"][key], within, (*place, key)))
+                else:
+                    yield Change(within, (*place, key), True, others if is_table else None, named)
+
+
+def writes(before: Graph, after: Graph) -> set[Place]:
+    """The places that running the code changed. "*" stands for any new part of an object that it changed."""
+    found = {each.place for role in before["roots"] for each in changes(before, after, role) if each.place}
+    return found | {(*place[:-1], "*") for place in found if len(place) > 1}
 
 
 @cache

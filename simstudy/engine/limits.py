@@ -1,6 +1,7 @@
 """Limits on what a run takes of the machine: its memory, and the threads of its libraries."""
 
 import os
+import platform
 import sys
 import threading
 from collections.abc import Iterator
@@ -9,8 +10,10 @@ from functools import cache, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from simstudy.engine.digests import short
 from simstudy.errors import InputError
 
 _lock = threading.Lock()
@@ -80,3 +83,12 @@ def _release(token: object) -> None:
         _holders.remove(token)
         while _first_limits and not _holders:
             _first_limits.popitem()[1].restore_original_limits()
+
+
+@cache
+def processor() -> str:
+    """A digest of what decides the last bits of a result: the instructions that NumPy, BLAS and numba choose."""
+    features = sorted(name for name, is_used in np._core._multiarray_umath.__cpu_features__.items() if is_used)  # type: ignore[attr-defined]
+    kernels = {str(each.get("architecture")) for each in _controller(len(sys.modules)).info()} - {"None"}
+    asked = [os.environ.get(name) for name in ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_ENABLE_AVX")]
+    return short(repr([platform.machine(), features, min(kernels, default=None), asked]))[:8]

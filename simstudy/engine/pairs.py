@@ -99,13 +99,19 @@ class Pair:
 
     def collect(self, prepared: _Prepared, results: list[Call]) -> Output:
         first = next((failure.traceback for *_, failure, _ in results if failure), None)
-        if self.vectorised:
-            return Output(vector_columns(results, self.method, self.needs.batch), traceback=first)
-        return Output(scalar_columns(results, self.method), traceback=first)
+        method, batch = self.method, self.needs.batch
+        columns = vector_columns(results, method, batch) if self.vectorised else scalar_columns(results, method)
+        rows = next((rows for _, _, rows, _, _ in results if rows), [])
+        booleans = {str(name) for row in rows for name, value in row.items() if _is_boolean(value)}
+        return Output(columns, traceback=first, booleans=booleans)
 
     def show(self, data: _Drawn, row: int) -> Any:
         """Just what `generate` returned: for a vectorised pair, that is the whole batch."""
         return data.data
+
+
+def _is_boolean(value: Any) -> bool:
+    return isinstance(value, bool) or (isinstance(value, np.ndarray | np.generic) and value.dtype == bool)
 
 
 def _note_singles(known: dict[Any, float], rows: list[dict[str, Any]]) -> set[str]:

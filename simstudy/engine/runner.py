@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from simstudy.engine.agreement import DIED
 from simstudy.engine.backends import Pool
 from simstudy.engine.blocks import Done
 from simstudy.engine.cells import Job, Output
@@ -25,7 +26,6 @@ log = logging.getLogger("simstudy")
 
 _MOST_ANNOUNCEMENTS = 10
 _NO_TRACEBACK = "See the table of failures."
-_STORED = "They failed in an earlier run, and are never run again; if you have removed the cause, use a new `out`."
 _MOST_STRIKES = 4
 
 
@@ -37,9 +37,10 @@ class Runner:
     pool: Pool
     label: Callable[[str], str] | None  # a job's key to its name in words; None announces nothing
     show_progress: bool = True
+    timeout: float | None = None
     stopped: dict[str, str] = field(default_factory=dict)  # jobs given up on, with a traceback
     _proven: set[str] = field(default_factory=set)  # jobs that need no trial, or have passed it
-    _tracebacks: dict[str, str | None] = field(default_factory=dict)  # the first of each job that has run
+    tracebacks: dict[str, str | None] = field(default_factory=dict)  # the first of each job that has run
     _malformed: dict[str, str | None] = field(default_factory=dict)  # why, while a job's every result has been
     _working: set[str | None] = field(default_factory=set)  # the methods that have had a success
     _announced: set[tuple[str | None, str]] = field(default_factory=set)
@@ -85,7 +86,7 @@ class Runner:
         for job in jobs:
             if job.method not in self._working and (reason := self._malformed.get(job.key)):
                 raise InputError(f"{reason}{'' if job.method is None else f' (in `{job.method}`)'}.")
-            self.stopped[job.key] = self._tracebacks.get(job.key, _STORED) or _NO_TRACEBACK
+            self.stopped[job.key] = self.tracebacks.get(job.key) or _NO_TRACEBACK
 
     def _seconds_left(self, lanes: deque[Lane]) -> float | None:
         paces = [lane.seconds for lane in lanes if lane.seconds is not None]
@@ -125,10 +126,10 @@ class Runner:
         if block.strikes < 2 and not death.timed_out:  # someone else may have killed that process
             return [_struck(block)]
         replicates = np.arange(block.start, block.stop)
-        failures = np.full(len(replicates), f"the replicate {death.reason}", object)
-        (job,) = block.jobs
+        failures = np.full(len(replicates), DIED + death.reason, object)
+        (job,), limit = block.jobs, self.timeout if death.timed_out else None
         method = {} if job.method is None else {"method": np.full(len(replicates), job.method, object)}
-        self._keep(job, block, Output({"replicate": replicates, **method, "failure": failures}))
+        self._keep(job, block, Output({"replicate": replicates, **method, "failure": failures}, timeout=limit))
         return []
 
     def _accept(self, block: Block, done: Done) -> None:
@@ -146,7 +147,7 @@ class Runner:
         if job.key not in self._proven and self._malformed.get(job.key, True):
             reasons = output.replicates["failure"]
             self._malformed[job.key] = reasons[0] if all(each.startswith(MALFORMED) for each in reasons) else None
-        self._tracebacks[job.key] = self._tracebacks.get(job.key) or output.traceback
+        self.tracebacks[job.key] = self.tracebacks.get(job.key) or output.traceback
         for kind in ("failure", "warning"):
             if kind in output.replicates:
                 self._announce(job, kind, output.replicates)
@@ -162,12 +163,18 @@ class Runner:
                     log.warning("%s in %s: %s", kind.capitalize(), place, message)
 
 
-def sample(pool: Pool, jobs: Sequence[Job], wanted: Mapping[str, list[Range]]) -> Store:
+@dataclass(frozen=True)
+class Sample:
+    store: Store
+    tracebacks: Mapping[str, str | None]
+
+
+def sample(pool: Pool, jobs: Sequence[Job], wanted: Mapping[str, list[Range]]) -> Sample:
     """Some replicates of each job, computed quietly and kept in memory."""
     runner = Runner(Writer(Store(), None), pool, None, show_progress=False)
     runner.run(make_lanes(jobs, wanted))
     runner.writer.flush()
-    return runner.writer.store
+    return Sample(runner.writer.store, runner.tracebacks)
 
 
 def _struck(block: Block) -> Block:

@@ -1,7 +1,7 @@
 """Dividing the missing replicates into blocks. No result depends on these choices; only the speed does."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from simstudy.engine.cells import Job, Needs
@@ -14,6 +14,15 @@ _LANE_BYTES = 64e6
 _SLOW_SECONDS = 1e-2  # beside such a fit a shared draw saves nothing, and apart the cells prepare in parallel
 _ROWS_PER_BLOCK = 2**17
 _BLOCKS_PER_WORKER = 40  # in one wave
+
+
+def shard_range(reps: int, shard: Sequence[int] | None) -> Range:
+    """The replicates of shard i of N. Shard 0 is shard N, so arrays may count from either 0 or 1."""
+    if shard is None:
+        return 0, reps
+    index, count = shard
+    position = (index - 1) % count
+    return reps * position // count, reps * (position + 1) // count
 
 
 def gaps(wanted: Range, have: Iterable[Range]) -> list[Range]:

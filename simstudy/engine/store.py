@@ -81,6 +81,11 @@ class Stretch(NamedTuple):
     rows: Mapping[str, Range]
     columns: Sequence[str] | None  # of the replicates, if the part's other cells have others
     checksum: float | None  # of replicate 0's data
+    processor: str | None
+    timeout: float | None  # the limit that some of them ran into
+    folder: str
+    run: str  # the manifest's; empty in format 1
+    method: str | None = None  # whose rows to take, from a key of format 1 that holds several
 
     @property
     def column_names(self) -> list[str]:
@@ -94,36 +99,50 @@ class Store:
     folders: tuple[Path, ...] = ()
     manifests: list[dict[str, Any]] = field(default_factory=list)
     damaged: list[Path] = field(default_factory=list)  # the records of parts that cannot be trusted
-    _stretches: dict[str, list[Stretch]] = field(default_factory=lambda: defaultdict(list))
+    stretches: dict[str, list[Stretch]] = field(default_factory=lambda: defaultdict(list))  # by key
+    booleans: set[str] = field(default_factory=set)  # the columns that were given as true or false
+    writes: set[tuple[str, ...]] = field(default_factory=set)  # the variables that the users' code has changed
+    outdated: int = 0  # how many cells have results of another version, which are left out
 
-    def add_part(self, part: Part, blocks: Iterable[Mapping[str, Any]]) -> None:
+    def add_part(self, part: Part, record: Mapping[str, Any], folder: Path | None) -> None:
         """A part's rows lie in the order of its blocks."""
         offsets = dict.fromkeys(TABLES, 0)
-        for block in blocks:
+        for block in record["blocks"]:
             rows = {table: (offsets[table], offsets[table] + count) for table, count in block["rows"].items()}
             offsets |= {table: last for table, (_, last) in rows.items()}
             counts = block["start"], block["stop"], block["successes"]
-            stretch = Stretch(*counts, part, rows, block.get("columns"), block.get("checksum"))
-            self._stretches[block["cell"]].append(stretch)
+            facts = [block.get(name) for name in ("columns", "checksum", "processor", "timeout")]
+            stretch = Stretch._make([*counts, part, rows, *facts, str(folder), record.get("run", ""), None])
+            self.stretches[block["cell"]].append(stretch)
+            self.booleans.update(block.get("booleans", ()))
+            self.writes.update(map(tuple, block.get("writes", ())))
 
     def ranges(self, key: str) -> list[Range]:
-        return [(stretch.start, stretch.stop) for stretch in self._stretches.get(key, ())]
+        return [(stretch.start, stretch.stop) for stretch in self.stretches.get(key, ())]
 
     def has_success(self, key: str) -> bool:
-        return any(stretch.successes for stretch in self._stretches.get(key, ()))
+        return any(stretch.successes for stretch in self.stretches.get(key, ()))
 
     def count(self, key: str) -> int:
         return sum(stretch.stop - new for stretch, new in self._distinct(key))
 
     def head(self, replicates: int) -> "Store":
         """The store without the stretches that lie wholly beyond each cell's first `replicates`."""
-        early = {key: [each for each in found if each.start < replicates] for key, found in self._stretches.items()}
-        return replace(self, _stretches=early)
+        early = {key: [each for each in found if each.start < replicates] for key, found in self.stretches.items()}
+        return replace(self, stretches=early)
+
+    def first(self, key: str) -> Stretch:
+        return self._distinct(key)[0][0]
+
+    def window(self, ranges: Mapping[str, Range]) -> "Store":
+        """Just the stretches that reach into each key's range."""
+        near = {key: [each for each in self.stretches[key] if each.start < stop] for key, (_, stop) in ranges.items()}
+        return replace(self, stretches=near)
 
     def _distinct(self, key: str) -> list[tuple[Stretch, int]]:
         """The stretches that add something, in order, each with its first replicate not seen before."""
         found, covered = [], 0
-        for stretch in sorted(self._stretches.get(key, ()), key=lambda each: (each.start, -each.stop)):
+        for stretch in sorted(self.stretches.get(key, ()), key=lambda each: (each.start, -each.stop)):
             if stretch.stop > covered:
                 found.append((stretch, max(stretch.start, covered)))
                 covered = stretch.stop
@@ -138,12 +157,12 @@ class Store:
         """Each cell's rows of a table, in the order of its replicates. Each part is opened once."""
         plans = {key: [pair for pair in self._distinct(key) if table in pair[0].rows] for key in keys}
         spans: dict[Part, list[Range]] = defaultdict(list)
-        overlaps = False
+        helpers: set[str] = set()
         for plan in plans.values():
             for stretch, new in plan:
                 spans[stretch.part].append(stretch.rows[table])
-                overlaps |= new > stretch.start
-        needed = [*columns, "replicate"] if columns is not None and overlaps else columns
+                helpers.update(["replicate"] * (new > stretch.start), ["method"] * bool(stretch.method))
+        needed = None if columns is None else [*columns, *helpers]
         if needed is not None and "failure" in needed:
             needed = [*needed, *_of_both_kinds(spans)]
         loaded = {}
@@ -160,12 +179,22 @@ class Store:
             if table == "replicates" and stretch.columns:
                 own = [*stretch.columns, "failure"]
                 names = [each for name in own for each in (name, name + AS_TEXT) if each in values]
-            return last - first, {name: values[name][first:last] for name in names}
+            rows = {name: values[name][first:last] for name in names}
+            return _of_method(rows, stretch.method, last - first) if stretch.method else (last - first, rows)
 
         tables = {key: concatenate([piece(*pair) for pair in plan]) for key, plan in plans.items()}
         if table != "replicates":
             return tables
         return {key: _events_last(of_one_kind(each)) for key, each in tables.items()}
+
+
+def _of_method(rows: Columns, method: str, length: int) -> tuple[int, Columns]:
+    """Its own rows, with those of a replicate that killed its worker; and only the columns that it has."""
+    names = rows.get("method", np.full(length, None))
+    own = np.array([each is None or each == method for each in names.tolist()], bool)
+    taken = {name: values[own] for name, values in rows.items()} | {"method": np.full(own.sum(), method, object)}
+    is_blank = {name: all(each is None or each != each for each in values) for name, values in taken.items()}
+    return int(own.sum()), {name: values for name, values in taken.items() if name == "failure" or not is_blank[name]}
 
 
 def _of_both_kinds(parts: Iterable[Part]) -> set[str]:
@@ -208,15 +237,15 @@ def read_manifests(folder: Path) -> tuple[list[dict[str, Any]], list[Path]]:
     return [record for record in records.values() if record], [path for path, record in records.items() if not record]
 
 
-def _check_part(path: Path) -> tuple[Part, list[dict[str, Any]], list[Path]]:
-    """The part that a record describes, its blocks, and those of its files that are missing or damaged."""
+def _check_part(path: Path) -> tuple[Part, dict[str, Any], list[Path]]:
+    """The part that a record describes, the record, and those of its files that are missing or damaged."""
     record = _read_record(path)
     if not record:
-        return Part({}), [], [path]
+        return Part({}), {}, [path]
     sums = record["sha256"]
     files = {table: table_path(path, table) for table in sums}
     faulty = [file for table, file in files.items() if not file.is_file() or _checksum(file) != sums[table]]
-    return Part(files), record["blocks"], faulty
+    return Part(files), record, faulty
 
 
 def table_path(record: Path, table: str) -> Path:
@@ -224,7 +253,7 @@ def table_path(record: Path, table: str) -> Path:
     return record.parents[1] / table / f"{record.stem}.parquet"
 
 
-def open_store(folders: Sequence[Path]) -> Store:
+def open_folders(folders: Sequence[Path]) -> Store:
     """Check every file against its checksum. A damaged part is named, and its replicates count as missing."""
     store = Store(tuple(folders))
     for folder in folders:
@@ -234,12 +263,12 @@ def open_store(folders: Sequence[Path]) -> Store:
         paths = sorted(folder.glob("parts/*.json"))
         with ThreadPoolExecutor(_CHECKING_THREADS) as threads:
             checked = list(threads.map(_check_part, paths))
-        for path, (part, blocks, faulty) in zip(paths, checked, strict=True):
+        for path, (part, record, faulty) in zip(paths, checked, strict=True):
             if faulty:
                 store.damaged.append(path)
                 broken += faulty
             else:
-                store.add_part(part, blocks)
+                store.add_part(part, record, folder)
         for path in broken:
             log.warning("%s is damaged and is left out; running the study again recomputes it.", path)
     store.manifests.sort(key=lambda manifest: manifest["started"])

@@ -7,6 +7,7 @@ from typing import Any
 from simstudy.engine.binding import Signature, Step, signature
 from simstudy.engine.cells import Cell, Needs, count_cells
 from simstudy.engine.describe import describe, digest
+from simstudy.engine.fingerprint import holds_code
 from simstudy.engine.grids import Row, check_names, table_of_cells
 from simstudy.engine.messages import printable
 from simstudy.engine.pairs import Pair
@@ -128,6 +129,15 @@ def _pair_cells(generate: Function, analyse: Any, rows: Sequence[Row], fixed: Ro
         study["study.analyse"] = describe(analyse)
     common = {name: describe(value) for name, value in fixed.items()} | study
     takes_case = any("case" in each.takes for each in signatures.values())
+    has_code: dict[int, bool] = {}  # by id; the rows hold the very same objects, and outlive this
+
+    def objects(role: str, step: Step, described: Row) -> Row:
+        """The arguments that hold code of their own."""
+        for value in step.keywords.values():
+            if id(value) not in has_code:
+                has_code[id(value)] = not isinstance(value, str | Real | None) and holds_code(value)
+        return {f"{role} {name}={described[name]}": each for name, each in step.keywords.items() if has_code[id(each)]}
+
     cells = []
     for row, seed in map(split_seed, rows):
         levels = {name: value for name, value in row.items() if name != "case" or takes_case}
@@ -137,18 +147,17 @@ def _pair_cells(generate: Function, analyse: Any, rows: Sequence[Row], fixed: Ro
         settings = {name: shown[name] for name in levels}
         stream = digest(making.pick(settings))
         needs = Needs(stream, data=stream, batch=batch or 1, divisible=not batch)
+        described = settings | common
         generator = Step(generate, making.pick(values), making)
         for name, each in reading.items():
             analyser = Step(methods[name], each.pick(values), each)
-            code = {"generate": generate, "analyse": methods[name]} | _objects("generate", generator)
-            pair = Pair(generator, analyser, name, needs, bool(batch), code | _objects("analyse", analyser))
-            cells.append(Cell(shown, settings | common, pair, seed, name))
+            role = f"analyse {study.get('study.analyse', name)}"
+            code = {"generate": generate, **objects("generate", generator, described)}
+            code |= {role: methods[name], **objects(role, analyser, described)}
+            taken = {key: described[key] for key in [*generator.keywords, *analyser.keywords] if key not in size}
+            pair = Pair(generator, analyser, name, needs, bool(batch), code)
+            cells.append(Cell(shown, described, pair, seed, name, taken | study))
     return cells
-
-
-def _objects(role: str, step: Step) -> Row:
-    """The arguments that are more than a number or a word, and so may hold code or data of their own."""
-    return {f"{role}.{name}": each for name, each in step.keywords.items() if not isinstance(each, str | Real | None)}
 
 
 def _check_all_given(values: Row, signatures: Mapping[str, Signature]) -> None:

@@ -64,6 +64,7 @@ class Writer:
 
     store: Store
     folder: Path | None
+    run: str = ""
     parts_written: int = 0
     _pending: dict[str, list[Finished]] = field(default_factory=dict)
     _bytes: int = 0
@@ -87,14 +88,15 @@ class Writer:
                 pending, self._pending, self._bytes = self._pending, {}, 0
             if pending:
                 blocks, tables = assemble(pending)
-                self.store.add_part(self._save(blocks, tables) if self.folder else Part(tables), blocks)
+                record = {"format": FORMAT, "run": self.run, "blocks": blocks}
+                self.store.add_part(self._save(record, tables) if self.folder else Part(tables), record, self.folder)
                 self.parts_written += 1
 
-    def _save(self, blocks: list[dict[str, Any]], tables: Mapping[str, pa.Table]) -> Part:
+    def _save(self, record: dict[str, Any], tables: Mapping[str, pa.Table]) -> Part:
         assert self.folder
         contents = {name: to_parquet(table) for name, table in tables.items()}
         sums = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
-        record = {"format": FORMAT, "sha256": sums, "blocks": blocks}
+        record = record | {"sha256": sums}
         stem = _record_name(record)
         paths = {name: self.folder / name / f"{stem}.parquet" for name in tables}
         try:

@@ -7,7 +7,8 @@ from dataclasses import MISSING, fields, is_dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from simstudy.engine.describe import describe
+from simstudy.engine.describe import describe, digest
+from simstudy.engine.fingerprint import holds_code
 from simstudy.errors import InputError, unknown
 from simstudy.models import bases, estimator, formula, network, spline
 from simstudy.regression import designs, methods, noises, truths
@@ -64,7 +65,7 @@ _SUPPLIED = {
 class Part(NamedTuple):
     value: Any
     settings: dict[str, Any]  # {"truth": "magic", "truth.C": 0.1, ...}
-    source: Any  # the user's own code, if any
+    code: dict[str, Any]  # the user's own, by role
 
 
 def build_part(kind: str, choice: Any, options: Mapping[str, Any]) -> Part:
@@ -88,7 +89,11 @@ def build_part(kind: str, choice: Any, options: Mapping[str, Any]) -> Part:
     name = str(label or _NAMES.get(type(value)) or getattr(choice, "__name__", anonymous))
     _check_kind(kind, name, value)
     described = {_key(kind, option): describe(each) for option, each in settings.items()}
-    return Part(value, {kind: name, **described}, choice if is_own else None)
+    # A class or function is one role whatever its options, and the part with those options is another.
+    code = {f"{kind} {name}": choice if hasattr(choice, "__name__") else type(choice)} if is_own else {}
+    if is_own or any(map(holds_code, options.values())):
+        code[f"{kind} {name}={digest(described)}"] = value
+    return Part(value, {kind: name, **described}, code)
 
 
 def _key(kind: str, option: str) -> str:

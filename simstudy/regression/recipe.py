@@ -57,6 +57,12 @@ class Regression:
     points: Any  # "auto", "design", a count, or x (m, d)
     needs: Needs
     code: Mapping[str, Any]
+    stored: Mapping[str, Any] | None = None  # the constants of the results that it adds to, if not its own
+
+    def continuing(self, constants: Mapping[str, Any]) -> "Regression":
+        """Sums can be added only at the same points and about the same centre, which pilot fits settle."""
+        x = np.column_stack([constants[name] for name in input_names(len(self.world.domain))])
+        return replace(self, points=x, stored=constants)
 
     def prepare(self) -> _Prepared:
         world, design = self.world, self.world.fixed_design()
@@ -98,16 +104,17 @@ class Regression:
             "truth": truth,
             "centre": centre,
         }
-        return _Prepared(
-            design, signal, self.method.wrap(fitter), rule, frozen([truth, centre, points.weights]), constants
-        )
+        constants |= self.stored or {}
+        reference = frozen([constants[name] for name in ("truth", "centre", "weights")])
+        return _Prepared(design, signal, self.method.wrap(fitter), rule, reference, constants)
 
     def _integration(self, pilot: Pilot) -> Integration:
         world, setting, x = self.world, pilot.setting, self.points
         if isinstance(x, str) and (x == "auto" or setting.x is None):
             if self.method.fits_per_replicate > 1:  # HC2 is what the wild bootstrap tends to, at far less cost
                 pilot = replace(pilot, setting=replace(setting, rule=replace(setting.rule, leverage_power=0.5)))
-            return integrate(pilot, self.needs, is_built_in=not self.code.keys() & {"truth", "model"})
+            is_built_in = not any(role.startswith(("truth ", "model ")) for role in self.code)
+            return integrate(pilot, self.needs, is_built_in=is_built_in)
         x = setting.x if isinstance(x, str) else lattice(x, world.domain, ends=False) if isinstance(x, int) else x
         assert x is not None
         points = equally_weighted(x)

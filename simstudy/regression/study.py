@@ -66,8 +66,10 @@ def _cell(row: Row, shown: Sequence[str], known_parts: dict[Any, Part]) -> Cell:
     settings["points"] = describe(
         points.squeeze(1) if isinstance(points, np.ndarray) and points.shape[1] == 1 else points
     )
-    code = {kind: part.source for kind, part in parts.items() if part.source is not None}
-    needs = _needs(world, model, method, points, digest(data), is_python=bool(code.keys() & {"design", "noise"}))
+    code = {role: each for part in parts.values() for role, each in part.code.items()}
+    needs = _needs(
+        world, model, method, points, digest(data), is_python=bool(parts["design"].code or parts["noise"].code)
+    )
     factors = ({"case": row["case"]} if "case" in row else {}) | {name: settings.get(name) for name in shown}
     return Cell(factors, settings, Regression(world, model, method, points, needs, code), seed)
 

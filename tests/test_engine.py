@@ -78,8 +78,8 @@ def test_extending_computes_only_what_is_missing(tmp_path):
 def test_other_settings_become_other_rows(tmp_path):
     for value in (0.1, 1.6):
         assert len(ss.run(small(truth={"name": "magic", "C": value}), 10, out=tmp_path).summary()) == 1
-    table = ss.load(tmp_path).summary()
-    assert table[["truth.C", "reps"]].to_numpy().tolist() == [[0.1, 10], [1.6, 10]]
+    for table in (ss.load(tmp_path).summary(), pd.read_csv(tmp_path / "summary.csv")):
+        assert table[["truth.C", "reps"]].to_numpy().tolist() == [[0.1, 10], [1.6, 10]]
 
 
 def test_several_folders_count_a_replicate_once(tmp_path):
@@ -151,7 +151,7 @@ def test_stores_of_every_format_open_whole(folder, tmp_path, caplog):
     for name in (path.stem for path in folder.glob("*.csv")):
         saved = pd.read_csv(folder / f"{name}.csv")
         numbers = saved.select_dtypes("number").columns
-        if results.store.manifests[0]["versions"]["simstudy"] == "0.1.0":  # whose formula made it too large
+        if folder.parent.name == "format-1":  # its table came from a formula that was up to twice too large
             numbers = numbers.drop("bias2_mcse", errors="ignore")
         np.testing.assert_allclose(
             getattr(results, name)()[numbers].astype(float), saved[numbers], rtol=1e-9, atol=1e-15

@@ -102,7 +102,7 @@ def test_methods_and_levels_are_added_mended_and_restored_alone(rerun, tmp_path)
         ("2, 50", "2, 51", "`OUTLIER` in `generate`"),
         ("y[0] > 7", "y[0] > 8", "`generate`"),
         ('"rare": 1', '"rare": 2', "`P` in `generate`"),
-        ("rng.normal(size=n)", "rng.normal(size=(n,))", "`<lambda>`"),
+        ("rng.normal(size=n)", "rng.normal(size=(n,))", "`generate`"),
     ],
 )
 def test_an_edit_is_seen_even_in_a_branch_that_is_never_taken(rerun, old, new, named):
@@ -362,11 +362,11 @@ def test_the_command_says_what_it_would_reuse_and_what_it_did(cli):
 
 
 KILLED = """
-import os, signal, sys, time
+import glob, os, signal, sys, time
 import simstudy as ss
 def slow(data):
     time.sleep(0.01 * ("KILL" in os.environ))
-    if "KILL" in os.environ and len(os.listdir("out/parts")) > int(os.environ["KILL"]):
+    if "KILL" in os.environ and len(glob.glob("out/parts/*")) > int(os.environ["KILL"]):
         os.kill(os.getpid(), signal.SIGKILL)
     return {"estimate": data + float(os.environ["SHIFT"])}
 study = ss.Study(lambda rng: rng.random(), {"slow": slow, "plain": float})
@@ -380,7 +380,7 @@ def test_a_kill_in_the_middle_of_a_recomputation(tmp_path):
         return subprocess.run([sys.executable, "-c", KILLED, out], cwd=tmp_path, env=os.environ | variables).returncode
 
     assert run("out", SHIFT="0") == 0
-    assert run("out", SHIFT="100", KILL=str(len(list(tmp_path.glob("out/parts/*"))))) == -9
+    assert run("out", SHIFT="100", KILL=str(len(list(tmp_path.glob("out/parts/*.json"))))) == -9
     halfway = ss.load(tmp_path / "out").replicates().query("method == 'slow'")
     assert 0 < len(halfway) < 1000 and (halfway["estimate"] > 100).all()
     assert run("out", SHIFT="100") == run("clean", SHIFT="100") == 0

@@ -211,8 +211,10 @@ class Results:
         return [note for note in notes if note]
 
     def save_tables(self, folder: Folder) -> None:
-        """Write summary.csv, and verdicts.csv if there are claims."""
-        write_atomically(Path(folder, "summary.csv"), to_csv(self._summary).encode())
+        """Write summary.csv, and verdicts.csv if there are claims. A run's own folder gets all of its cells' rows."""
+        is_part = self.store.has_others and Path(folder) in self.store.folders
+        whole = Results(current(open_store([Path(folder)]))) if is_part else self
+        write_atomically(Path(folder, "summary.csv"), to_csv(whole._summary).encode())
         if self.claims:
             write_atomically(Path(folder, "verdicts.csv"), to_csv(self._verdicts).encode())
         else:

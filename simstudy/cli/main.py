@@ -1,21 +1,20 @@
 """The `simstudy` command. Exit status: 0 done, 2 bad input, 1 any other fault."""
 
-import errno
 import logging
 import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
 
 from simstudy.cli.arguments import parse_arguments
+from simstudy.engine.outputs import outputs_that_may_close
 from simstudy.errors import InputError, RunError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    with _outputs_that_may_close(), _own_environment():
+    with outputs_that_may_close(), _own_environment():
         return _run(sys.argv[1:] if arguments is None else arguments)
 
 
@@ -61,60 +60,6 @@ def _own_environment() -> Iterator[None]:
         for name in os.environ.keys() - before.keys():
             del os.environ[name]
         os.environ.update(before)
-
-
-@contextmanager
-def _outputs_that_may_close() -> Iterator[None]:
-    """Whether anyone reads the output changes neither the results nor the exit status."""
-    for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
-        if getattr(sys, name) is None:
-            # Left closed, its number would go to the next file opened, along with whatever a worker prints.
-            _discard(descriptor)
-            setattr(sys, name, os.fdopen(descriptor, "w" if descriptor else "r", errors="replace", closefd=False))
-    output: Any = _Unread(sys.stdout)
-    errors: Any = _Unread(sys.stderr)
-    with redirect_stdout(output), redirect_stderr(errors):
-        try:
-            yield
-        finally:
-            with suppress(OSError):  # a command has already said so
-                output.flush()
-
-
-def _discard(descriptor: int) -> None:
-    null = os.open(os.devnull, os.O_RDWR)
-    if null != descriptor:
-        os.dup2(null, descriptor)
-        os.close(null)
-    os.set_inheritable(descriptor, True)
-
-
-class _Unread:
-    """A stream that discards its text once the reader, such as `head`, has gone."""
-
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-    def write(self, text: str) -> int:
-        with self._forgiving():
-            self._stream.write(text)
-        return len(text)
-
-    def flush(self) -> None:
-        with self._forgiving():
-            self._stream.flush()
-
-    @contextmanager
-    def _forgiving(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            _discard(self._stream.fileno())
-            if error.errno not in (errno.EPIPE, errno.EBADF):
-                raise
 
 
 class _ToStandardError(logging.Handler):

@@ -308,7 +308,8 @@ def changes(old: Graph, new: Graph, role: str) -> Iterator[Change]:
             seen.add((left, right))
             before, after = old["nodes"][left], new["nodes"][right]
             if "name" in before and "name" in after:
-                within, place = after["name"], () if "named" not in after else (f"({after['name']})",)
+                within = within if after["name"] == "<lambda>" else after["name"]
+                place = (f"({after['name']})",) if "named" in after else ()
             if before["digest"] != after["digest"]:
                 yield Change(within, place)
                 continue

@@ -24,6 +24,7 @@ from joblib.externals.loky import process_executor
 from simstudy.engine.blocks import Done, Prepared, run_block
 from simstudy.engine.cells import Job
 from simstudy.engine.limits import one_thread
+from simstudy.engine.outputs import Unread
 from simstudy.engine.packing import lent, unpack
 
 _EXCHANGED = ("request", "answer", "timeout")
@@ -197,6 +198,7 @@ def _exit_after(seconds: float | None, log: Path) -> Iterator[None]:
 def start_worker(parent: int) -> None:
     """Leave Ctrl-C to the parent, and do not outlive it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    sys.stdout, sys.stderr = (each and Unread(each) for each in (sys.stdout, sys.stderr))  # or a print could fail
     # joblib replaces a worker that grows by 300 MB, with a warning. Importing and compiling alone take that much.
     process_executor._MAX_MEMORY_LEAK_SIZE = 2 * 10**9
 

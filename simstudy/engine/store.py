@@ -102,6 +102,7 @@ class Store:
     stretches: dict[str, list[Stretch]] = field(default_factory=lambda: defaultdict(list))  # by key
     booleans: set[str] = field(default_factory=set)  # the columns that were given as true or false
     writes: set[tuple[str, ...]] = field(default_factory=set)  # the variables that the users' code has changed
+    has_others: bool = False  # its folder lists cells that its manifests here do not
     outdated: int = 0  # how many cells have results of another version, which are left out
 
     def add_part(self, part: Part, record: Mapping[str, Any], folder: Path | None) -> None:

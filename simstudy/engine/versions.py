@@ -125,8 +125,12 @@ def of_run(store: Store, manifest: Manifest) -> Store:
     """The cells of one run, with the earlier runs that had a share in them."""
     keys = {cell["key"] for cell in manifest["cells"]}
     runs = {each.run for key in keys for each in store.stretches.get(key, ())}
-    earlier = [{**each, "cells": []} for each in store.manifests if each["run"] in runs - {manifest["run"]}]
-    return replace(store, manifests=[*earlier, dict(manifest)])
+    earlier = [
+        {**each, "cells": [], "claims": []} for each in store.manifests if each["run"] in runs - {manifest["run"]}
+    ]
+    own = set(map(slot, manifest["cells"]))
+    has_others = any(slot(cell) not in own for each in store.manifests for cell in each["cells"])
+    return replace(store, manifests=[*earlier, dict(manifest)], has_others=has_others)
 
 
 def witness(first: Stretch, rows: Columns, columns: Collection[str] = _TELLING) -> dict[str, Any]:

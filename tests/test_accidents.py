@@ -49,7 +49,9 @@ ACCIDENTS = {
     "complex": (gives(se=np.sqrt(-1 + 0j)), "single number"),
     "huge": (gives(extra=10**400), "single number"),
     "object": (gives(extra=object()), "single number"),
-    "text": (gives(estimate="NA"), "`estimate` is text"),
+    "text": (gives(estimate="NA"), "`estimate` as a single number"),
+    "text in se": (gives(se="NA"), "`se` is text"),
+    "empty": (lambda data: {}, "no result"),
     "text in an extra": (gives(extra="n/a"), "`extra` is text"),
     "number in a label": (gives(kind=1.5), "`kind` is a number"),
     "twice": (lambda data: [sound(data)] * 2, "same labels"),
@@ -90,6 +92,12 @@ def test_a_missing_extra_keeps_its_row(clean, missing):
     row = ss.run(study, REPS, n_jobs=1).summary().iloc[0]
     assert (row["nsim"], row["thetamean"]) == (REPS, pytest.approx(clean["estimate"].mean()))
     assert row["extra"] == pytest.approx(clean["extra"][clean["estimate"] > 0].mean())
+
+
+def test_a_failure_reported_in_words_is_counted(clean):
+    study = ss.Study(generate, {"a": lambda data: {"error": "lost"} if data[0] > 1 else sound(data), "b": sound})
+    table = ss.run(study, REPS, n_jobs=1).summary()
+    assert table["n_failed"].tolist() == [(clean["z"] > 1).sum(), 0]
 
 
 def test_a_label_that_utf8_cannot_hold():

@@ -102,7 +102,33 @@ def test_so_is_a_seed_in_a_method_of_constant_data_or_in_a_noise():
         ss.run(ss.regression_study(n=20, noise=lambda size: np.random.default_rng(0).normal(size=size)), n_jobs=1)
 
 
+@pytest.mark.parametrize(
+    "generate",
+    [
+        lambda rng: (np.random.seed(rng.integers(100)), np.random.normal(size=3))[1],
+        lambda: (np.random.seed(random.randint(0, 1000)), np.random.normal())[1],
+        lambda rng: stats.norm.rvs(size=3, random_state=rng.integers(1000)),
+    ],
+)
+def test_so_are_seeds_from_a_small_pool(generate):
+    with pytest.raises(ss.InputError, match="too few seeds"):
+        ss.run(ss.Study(generate, first), 1000, n_jobs=1)
+
+
+def test_a_seed_set_halfway_is_pointed_out(caplog):
+    ss.run(ss.Study(lambda rng: (rng.normal(), np.random.seed(1), np.random.normal())[::2], first), 9, n_jobs=1)
+    assert caplog.text.count("never varies") == 1
+
+
+def test_a_cached_helper_travels_to_workers():
+    script = {"__name__": "__main__"}
+    exec("from functools import cache\n@cache\ndef fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)", script)
+    assert ss.run(ss.Study(lambda rng: 30, script["fib"]), 4, n_jobs=2).summary()["thetamean"][0] == 832040
+
+
 HARMLESS = {
+    "a short list": lambda: np.random.choice(np.sqrt(np.arange(20))),
+    "discrete, from a seed": lambda rng: np.random.default_rng(rng.integers(2**32)).integers(7, size=2) / 7,
     "a fixed design": lambda rng: np.random.default_rng(0).normal(size=3) + rng.normal(size=3),
     "a seed from rng": lambda rng: (np.random.seed(rng.integers(2**32)), np.random.normal())[1],
     "a rare event": lambda: np.random.random() < 1e-9,

@@ -19,9 +19,9 @@ from simstudy.analysis.estimates import (
     ratio,
     square_root,
 )
+from simstudy.engine.rows import ROLES
 from simstudy.errors import number, one_of
 
-ROLES = ("estimate", "estimand", "se", "df", "lower", "upper", "p_value")
 OPTIONS = ("level", "null", "reference", "mcse", "power")  # those that a user may give
 
 

@@ -6,12 +6,14 @@ import numpy as np
 import pandas as pd
 
 from simstudy.analysis.cells import CellData
+from simstudy.analysis.groups import group_rows
 from simstudy.analysis.measures import Options
 from simstudy.analysis.methods import OwnMeasures, method_rows
 from simstudy.analysis.naming import Naming
 from simstudy.analysis.outcomes import Outcomes, compact, sort_outcomes
 from simstudy.analysis.rows import Row
-from simstudy.engine.rows import RESERVED
+from simstudy.engine.cells import Columns
+from simstudy.engine.rows import RESERVED, ROLES
 
 
 def study_rows(
@@ -45,4 +47,27 @@ def _read(data: CellData) -> Outcomes:
         elif pd.notna(values).any() and not data.repeats_a_factor(name, values):
             labels[name] = values
     has_named_methods = "method" in labels and any(method is not None for method in entry.methods)
-    return Outcomes(labels, numbers, ids, events["failure"], events["warning"], ["method"] if has_named_methods else [])
+    failed = events["failure"] | _only_words(labels, numbers, events["failure"])
+    labels = {name: values for name, values in labels.items() if pd.notna(values).any()}
+    return Outcomes(labels, numbers, ids, failed, events["warning"], ["method"] if has_named_methods else [])
+
+
+def _only_words(labels: Columns, numbers: Columns, failed: np.ndarray) -> np.ndarray:
+    """The rows such as {"error": "no convergence"}, of a method whose other rows have a standard column.
+
+    They are failures, so the labels that only they have are taken out of `labels`.
+    """
+    found = np.zeros(len(failed), bool)
+    if not (labels.keys() - {"method"} and numbers.keys() & ROLES):
+        return found
+    is_blank = np.logical_and.reduce([np.isnan(values) for values in numbers.values()]) & ~failed
+    has_role = np.logical_or.reduce([~np.isnan(numbers[name]) for name in numbers.keys() & ROLES])
+    for rows in (
+        group_rows([labels["method"]] if "method" in labels else [], len(failed)).values() if is_blank.any() else ()
+    ):
+        if has_role[rows].any():
+            for name in [name for name, values in labels.items() if pd.isna(values[rows[~is_blank[rows]]]).all()]:
+                found[rows] |= is_blank[rows] & pd.notna(labels[name][rows])
+                labels[name] = labels[name].copy()
+                labels[name][rows] = None
+    return found

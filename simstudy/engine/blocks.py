@@ -17,7 +17,7 @@ import numpy as np
 from simstudy.engine.cells import Job, Output
 from simstudy.engine.checksum import checksum
 from simstudy.engine.fingerprint import fingerprint, writes
-from simstudy.engine.independence import Behaviour, examine, left_alone
+from simstudy.engine.independence import Behaviour, check_seeds_vary, examine, left_alone
 from simstudy.engine.limits import one_thread, processor
 from simstudy.engine.rows import CHECKSUM
 from simstudy.engine.streams import Scope, globals_borrowed
@@ -138,19 +138,20 @@ class _Block:
         """A cell's first block in each process also finds out how its code draws."""
         data, size = self.jobs[0].data, self.jobs[0].recipe.needs.batch
         with warnings.catch_warnings(record=True, action="always") as caught:
-            reproducible = behaviours.get(data, Behaviour()).reproducible
+            behaviour = behaviours.get(data, Behaviour())
             with left_alone(generators):  # before the code is examined, which would name a lesser cause
-                results, checksums = self._simulate_seeded(caught, 1 if reproducible else self.stop)
-            if data not in behaviours:
-                behaviours[data] = self._examine(checksums[0])
-                if not (reproducible := behaviours[data].reproducible) and self.stop - self.start > size:
+                results, checksums = self._simulate_seeded(caught, behaviour.checksums_wanted(self.stop))
+            if is_first := data not in behaviours:
+                behaviour = behaviours[data] = self._examine(checksums[0])
+                if not behaviour.reproducible and self.stop - self.start > size:
                     results, checksums = self._simulate_seeded(caught, self.stop)
+            check_seeds_vary(behaviour, self._data, self._scope(), size, checksums)
         outputs = self._collect(results, checksums)
-        if not reproducible:  # only these can show that such data never repeat
+        if not behaviour.reproducible:  # only these can show that such data never repeat
             for output in outputs:
                 batch, row = np.divmod(output.replicates["replicate"], size)
                 output.replicates[CHECKSUM] = np.array(checksums)[batch - self.start // size] + row
-        return outputs
+        return [replace(outputs[0], notice=behaviour.notice), *outputs[1:]] if is_first else outputs
 
     def _simulate_seeded(self, caught: list[warnings.WarningMessage], checksums: int) -> _Simulated:
         """Seeding the global generators costs more than a small replicate, so after the first batch it is done
@@ -191,25 +192,25 @@ class _Block:
         is_first = self.start == 0 and bool(checksums)
         return [replace(output, checksum=checksums[0]) for output in outputs] if is_first else outputs
 
+    def _drawn(self, scope: Scope) -> Any:
+        return self.jobs[0].recipe.draw(self.prepared[0], scope.rng("data"), scope)
+
+    def _data(self, scope: Scope) -> Any:
+        return self.jobs[0].recipe.show(self._drawn(scope), 0)
+
     def _examine(self, first: float) -> Behaviour:
         """Where the data are constant, it is the methods that make a replicate, so they are examined too."""
-        recipe, shared = self.jobs[0].recipe, self.prepared[0]
 
-        def data_of(scope: Scope) -> Any:
-            return recipe.draw(shared, scope.rng("data"), scope)
+        def result_of(job: Job, own: Any, scope: Scope) -> Any:
+            output = job.recipe.collect(own, [job.recipe.analyse(own, self._drawn(scope), scope)])
+            return {**output.replicates, "replicate": None}
 
-        def result_of(job: Job, own: Any, scope: Scope) -> float:
-            output = job.recipe.collect(own, [job.recipe.analyse(own, data_of(scope), scope)])
-            return checksum({**output.replicates, "replicate": None})
-
-        def of_data(scope: Scope) -> float:
-            return checksum(recipe.show(data_of(scope), 0))
-
-        size = recipe.needs.batch
-        behaviour = examine(of_data, self._scope(), size, first, "The code that makes the data")
+        recipe = self.jobs[0].recipe
+        behaviour = examine(self._data, self._scope(), recipe.needs.batch, first, "The code that makes the data")
         if behaviour.constant and any(role.startswith("analyse ") for role in recipe.code):
             for job, own in zip(self.jobs, self.prepared, strict=True):
-                examine(partial(result_of, job, own), self._scope(), size, None, f"`{job.method or 'analyse'}`")
+                role = f"`{job.method or 'analyse'}`"
+                examine(partial(result_of, job, own), self._scope(), recipe.needs.batch, None, role)
         return behaviour
 
 

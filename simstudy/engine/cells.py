@@ -31,6 +31,7 @@ class Output:
     sum_names: Sequence[str] = ()
     samples: Sequence[Mapping[str, Any]] = ()
     traceback: str | None = None  # of the first failure
+    notice: str | None = None  # what the user should be told of their code
     booleans: Collection[str] = ()  # the columns that were given as true or false
     checksum: float | None = None  # of replicate 0's data, if that is among these
     processor: str | None = None  # a digest of what decides its round-off

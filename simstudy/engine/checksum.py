@@ -18,10 +18,13 @@ def checksum(data: Any) -> float:
 
     No term is negative, so two sums can be compared by their ratio. Text counts by its hash.
     """
-    values = np.concatenate([np.empty(0), *_numbers(data, _DEEPEST, {})])
-    values = np.arcsinh(np.nan_to_num(values, nan=0.375, posinf=1e300, neginf=-1e300))
+    values = np.arcsinh(np.nan_to_num(numbers_in(data), nan=0.375, posinf=1e300, neginf=-1e300))
     weights = 1 + np.arange(len(values)) * _GOLDEN % 1
     return float(np.sum(weights * (2 * np.abs(values) + values)))
+
+
+def numbers_in(data: Any) -> np.ndarray:
+    return np.concatenate([np.empty(0), *_numbers(data, _DEEPEST, {})])
 
 
 def _numbers(value: Any, depth: int, seen: dict[int, Any]) -> Iterator[np.ndarray]:

@@ -5,20 +5,28 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from fractions import Fraction
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
+from simstudy.engine.checksum import checksum, numbers_in
 from simstudy.engine.streams import Scope, generator_state, global_state
 from simstudy.errors import InputError
 
 _REMEDY = "take an `rng` argument and draw from that, as in rng.normal() or random_state=rng"
 _TRIES = 30  # before data that may be discrete are taken to be always the same
 _LONGEST_CHANCE_RUN = 12
+_MOST_WATCHED, _TOLERATED = 2000, 0.01  # data sets of a cell in each worker, and the share of them that may repeat
+_FROZEN = (
+    "seeds a global generator alike in every replicate, so what it draws after that never varies. "
+    "That suits a fixed design, but not noise."
+)
 _PYTHON_CONSTRUCTOR = random.Random.__init__.__code__
 
-Draw = Callable[[Scope], float]  # makes a scope's batch, and gives its checksum
+Draw = Callable[[Scope], Any]  # makes a scope's batch
+Batch = tuple[int, int]  # a seed, and the number of a batch
 
 
 @contextmanager
@@ -54,41 +62,84 @@ class _WatchedScope(Scope):
         return [now for now, then in zip(global_state(), seeded, strict=True) if now != then]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Behaviour:
     reproducible: bool = True  # the same stream gives the same values
     constant: bool = False  # nothing in it is random
+    notice: str | None = None  # what may be meant, or may be a mistake
+    # For continuous data from a generator that the code may seed itself: the first batch to have had each checksum.
+    seen: dict[float, Batch] | None = None
+    repeats: set[Batch] = field(default_factory=set)
+
+    def checksums_wanted(self, batches: int) -> int:
+        """For a block, of how many of its first batches."""
+        if not self.reproducible:
+            return batches
+        return 1 if self.seen is None else max(1, _MOST_WATCHED - len(self.seen))
+
+
+def _watched(scope: Scope, size: int, batch: Batch) -> _WatchedScope:
+    start = batch[1] * size
+    return _WatchedScope(batch[0], scope.stream, batch[1], start, start, start + size, shared=True, seeds_globals=True)
 
 
 def examine(draw: Draw, scope: Scope, size: int, first: float | None, role: str) -> Behaviour:
     """Draw the batch of `scope` again, whose checksum was `first`. Refuse code that sets a seed of its own."""
 
-    def watched(offset: int) -> _WatchedScope:
-        start = (scope.batch + offset) * size
-        return _WatchedScope(
-            scope.seed, scope.stream, scope.batch + offset, start, start, start + size, shared=True, seeds_globals=True
-        )
+    def later(offset: int) -> _WatchedScope:
+        return _watched(scope, size, (scope.seed, scope.batch + offset))
 
-    again = watched(0)
-    value = draw(again)
+    again = later(0)
+    data, makes_generator = _makes_generator(lambda: draw(again))
+    value, ending = checksum(data), again.globals_left
     if first is not None and value != first:
         return Behaviour(reproducible=False)
-    if again.streams_used:
-        return Behaviour()
-    if ending := again.globals_left:
-        if draw(other := watched(1)) != value or other.globals_left != ending:
-            return Behaviour()
-    elif not _makes_generator(lambda: draw(watched(1))):
-        return Behaviour(constant=True)
-    elif any(draw(watched(offset)) != value for offset in range(2, _TRIES)):
+    if not (ending or makes_generator):
+        return Behaviour(constant=not again.streams_used)
+    other_data = draw(other := later(1))
+    is_reseeded = any(state in other.globals_left for state in ending)
+    if again.streams_used or checksum(other_data) != value or (ending and other.globals_left != ending):
+        notice = f"{role} {_FROZEN}" if is_reseeded else None
+        return Behaviour(notice=notice, seen={} if _are_continuous(data, other_data) else None)
+    if not ending and any(checksum(draw(later(offset))) != value for offset in range(2, _TRIES)):
         return Behaviour(reproducible=False)
     raise InputError(
         f"{role} sets a seed of its own, so every replicate would repeat the same numbers; drop the seed, {_REMEDY}."
     )
 
 
-def _makes_generator(call: Callable[[], Any]) -> bool:
-    """Whether the call seeds a generator, however deep in a library. That tells it from code with nothing random."""
+def _are_continuous(first: Any, second: Any) -> bool:
+    """Whether two data sets differ in numbers that are no simple fractions."""
+    values = np.setdiff1d(numbers_in(first)[:1000], numbers_in(second)[:1000])
+    values = values[np.isfinite(values)][:10].tolist()
+    return any(abs(each - Fraction(each).limit_denominator(1000)) > 1e-12 * abs(each) for each in values)
+
+
+def check_seeds_vary(behaviour: Behaviour, draw: Draw, scope: Scope, size: int, checksums: Sequence[float]) -> None:
+    """Refuse code whose own seeds come from too few, as with np.random.seed(rng.integers(100)).
+
+    `checksums` are those of the batches from that of `scope` on.
+    """
+    if behaviour.seen is None:
+        return
+    for position, value in enumerate(checksums):
+        batch = scope.seed, scope.batch + position
+        if (earlier := behaviour.seen.setdefault(value, batch)) == batch:
+            continue
+        behaviour.repeats.add(batch)
+        if len(behaviour.repeats) > 2 + _TOLERATED * len(behaviour.seen):
+            scopes = [_watched(scope, size, each) for each in (earlier, batch)]
+            endings = [(draw(each), each.globals_left)[1] for each in scopes]
+            if not endings[0] or any(state in endings[1] for state in endings[0]):
+                raise InputError(
+                    f"The code that makes the data draws from too few seeds, so data sets repeat; {_REMEDY}."
+                )
+            behaviour.seen = None  # the ties are by chance, as in samples from a short list
+            return
+
+
+def _makes_generator(call: Callable[[], Any]) -> tuple[Any, bool]:
+    """The call's result, and whether it seeded a generator, however deep in a library."""
     found = False
 
     def watch(frame: FrameType, event: str, argument: Any) -> None:
@@ -101,13 +152,13 @@ def _makes_generator(call: Callable[[], Any]) -> bool:
         elif event == "c_call" and argument.__name__ == "manual_seed":  # PyTorch's
             found = found or argument.__self__ is not getattr(sys.modules.get("torch"), "default_generator", None)
 
-    earlier = sys.getprofile()
+    if (earlier := sys.getprofile()) is not None:  # a profiler is at work, and cannot be put back
+        return call(), False
     sys.setprofile(watch)
     try:
-        call()
+        return call(), found
     finally:
-        sys.setprofile(earlier if callable(earlier) else None)
-    return found
+        sys.setprofile(earlier)
 
 
 def has_repeats(checksums: np.ndarray) -> bool:

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from functools import lru_cache
 from itertools import accumulate
 from types import CodeType, ModuleType
 from typing import Any
@@ -15,10 +16,12 @@ from typing import Any
 import cloudpickle
 
 from simstudy.engine.cells import Job
+from simstudy.engine.fingerprint import is_users
 from simstudy.engine.streams import GLOBAL_GENERATORS, global_generator
 from simstudy.errors import InputError
 
 _MOST_IMPORTED_BYTES = 10**7
+_CACHE: Any = type(lru_cache(abs))
 _lending_lock = threading.RLock()
 
 
@@ -33,7 +36,13 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(value, CodeType):  # cloudpickle would drop its file name, and tracebacks their lines
             self.imported.update(_imported_words(value))
             return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, _CACHE) and is_users(value.__module__):
+            return _cached, (value.__wrapped__, value.cache_parameters())  # pickle would look it up by name
         return super().reducer_override(value)
+
+
+def _cached(function: Any, parameters: Mapping[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
 
 
 def _imported_words(code: CodeType) -> Iterator[str]:
@@ -93,7 +102,10 @@ def unpack(packed: bytes) -> tuple[list[Job], dict[str, ModuleType]]:
     """The jobs, and the modules that must be `lent` while they run."""
     file = io.BytesIO(packed)
     unpickler = pickle.Unpickler(file)
-    jobs = unpickler.load()
+    try:
+        jobs = unpickler.load()
+    except (AttributeError, ImportError) as error:
+        raise InputError(f"The study cannot be loaded by a worker ({error}); fix that, or use n_jobs=1.") from None
     modules: dict[str, ModuleType] = {}
     while file.tell() < len(packed):
         modules |= unpickler.load()

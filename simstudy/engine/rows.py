@@ -124,8 +124,8 @@ def _labelled(call: Call, method: str | None) -> list[dict[str, Any]]:
         labels = {frozenset((name, value) for name, value in row.items() if isinstance(value, str)) for row in rows}
         if len(labels) < len(rows):
             rows, reason = [], f"{MALFORMED}no two rows with the same labels; name each, as in target='slope'"
-    if reason or not rows:
-        rows = [*rows, {"failure": reason or "analyse gave no result"}]
+    if reason or not any(rows):
+        rows = [*filter(None, rows), {"failure": reason or "analyse gave no result"}]
     if method is not None:
         rows = [_of_method(row, method) if "method" in row else {"method": method, **row} for row in rows]
     return [{**row, "warning": warning} for row in rows] if warning else rows
@@ -159,12 +159,17 @@ def scalar_columns(calls: Sequence[Call], method: str | None) -> Columns:
             given[name] = np.array([each is not _ABSENT for each in values])
             values = [None if each is _ABSENT else each for each in values]
         numbers, texts, bad = _column(values, kinds - {type(_ABSENT)})
+        if name == "estimate" and texts is not None:  # it cannot be a label, so there is no need to see the others
+            bad += np.flatnonzero(np.not_equal(texts, None)).tolist()  # type: ignore[call-overload]
+            numbers, texts = np.full(len(rows), np.nan) if numbers is None else numbers, None
         if numbers is not None and (texts is None or name in ROLES or not np.isnan(numbers).all()):
             columns[name] = numbers
         if texts is not None:
             columns[name + AS_TEXT * (name in columns)] = texts
             given[name] = given.get(name, True) & np.equal(texts, None)  # type: ignore[call-overload]
-        malformed[bad] = f"{MALFORMED}`{name}` as a single number or text; yield a row for each"
+        malformed[bad] = (
+            f"{MALFORMED}`{name}` as a single number{' or text' * (name != 'estimate')}; yield a row for each"
+        )
     return fail(fail(columns, malformed if malformed.any() else None), faults(columns, given))
 
 

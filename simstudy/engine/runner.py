@@ -148,6 +148,9 @@ class Runner:
             reasons = output.replicates["failure"]
             self._malformed[job.key] = reasons[0] if all(each.startswith(MALFORMED) for each in reasons) else None
         self.tracebacks[job.key] = self.tracebacks.get(job.key) or output.traceback
+        if output.notice and self.label and (None, output.notice) not in self._announced:
+            self._announced.add((None, output.notice))
+            log.warning(output.notice)
         for kind in ("failure", "warning"):
             if kind in output.replicates:
                 self._announce(job, kind, output.replicates)

@@ -132,6 +132,70 @@ def test_harmless_changes_keep_everything(rerun, monkeypatch, n_jobs):
     assert rerun(study_of(code, methods, law=["normal", "t"])) == 4 * 40
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "C = {'limit': 'LIMIT'}\ndef limit():\n    C['limit'] = float(C['limit'])\n    return C['limit']",
+        "C = {} if LIMIT == 9 else {'k': LIMIT}\ndef limit(): return C.setdefault('k', 9)",
+        "C = None if LIMIT == 9 else LIMIT\ndef limit():\n    global C\n    C = C or 9\n    return C",
+    ],
+)
+def test_a_setting_that_the_code_fills_in_still_counts(rerun, source):
+    def study(limit):
+        code = namespace(source=f"{source}\ndef clip(data): return min(data, limit())".replace("LIMIT", limit))
+        return ss.Study(lambda rng: rng.normal(), code["clip"])
+
+    for limit in "987":
+        unchanged = study(limit)
+        assert [rerun(unchanged), rerun(unchanged), rerun(study(limit))] == [40, 0, 0]
+
+
+def test_an_estimator_refitted_by_hand_is_no_edit_and_a_setting_changed_by_hand_is(rerun):
+    code = namespace("def line(data):", "C = {'k': '9'}\ndef line(data):\n    C['k'] = float(C['k'])")
+    study = study_of(code, ["line"], n=(3, 4, 5, 6))
+    rerun(study, n_jobs=2)
+    code["line"](np.arange(7.0))
+    assert rerun(study, n_jobs=2) == 0
+    code["C"]["k"] = "8"
+    assert rerun(study, n_jobs=2) == 4 * 40
+
+
+def test_a_log_kept_in_a_rare_branch_is_no_edit(tmp_path):
+    log = []
+    study = ss.Study(lambda rng: rng.normal(), lambda data: (data > 2 and log.append(data)) or data)
+    accounts = [ss.run(study, 400, n_jobs=1, out=tmp_path).account for _ in range(3)]
+    assert log and accounts[1:] == ["Reusing 1 cell; computing nothing."] * 2
+
+
+def test_methods_and_seeds_that_are_not_run_again_do_not_mix_with_new_ones(tmp_path, monkeypatch):
+    source = "import os\ndef more(x): return x + 1\ndef a(data): return more(data)\ndef b(data): return more(data) * 1"
+
+    def run(folder, methods, *edits, seed=0):
+        code = namespace(*edits, source=source)
+        study = ss.Study(lambda rng: rng.random() + float(os.getenv("MEAN", 0)), {name: code[name] for name in methods})
+        ss.run(study, 9, seed, n_jobs=1, out=tmp_path / folder)
+        return ss.load(tmp_path / folder).summary()[["seed", "method"]].to_numpy().tolist()
+
+    for folder in ("helper", "data", "seed"):
+        run(folder, "a")
+    assert run("helper", "b", "x + 1", "x + 2") == [[0, "b"]]
+    assert run("seed", "a", seed=1) == [[0, "a"], [1, "a"]]
+    monkeypatch.setenv("MEAN", "100")
+    assert run("data", "b") == [[0, "b"]]
+    assert run("seed", "a", seed=2) == [[2, "a"]]
+
+
+def test_a_hidden_change_to_outliers_or_to_a_noisy_loss_is_found(tmp_path, monkeypatch):
+    methods = {
+        "rare": lambda data: float(os.environ["SIZE"]) if data > 2.5 else data,
+        "noisy": lambda data: {"loss": float(os.environ["SIZE"]) + np.random.default_rng().random()},
+    }
+    for size in ("10", "50"):
+        monkeypatch.setenv("SIZE", size)
+        results = ss.run(ss.Study(lambda rng: rng.normal(), methods), 400, n_jobs=1, out=tmp_path)
+    assert results.account.startswith("Reusing nothing")
+
+
 def test_a_setting_that_only_a_new_method_takes_leaves_the_others_alone(rerun, tmp_path):
     code = namespace()
     rerun(study_of(code, ["mean"]))
@@ -320,6 +384,7 @@ def test_a_store_of_format_1_that_does_not_recompute_is_superseded(tmp_path):
         "from pkg import inner\ndef generate(rng, name='dr'): return getattr(inner, name + 'aw')(rng)",
         "from pkg import inner\nuse = lambda module: module.draw(0)\ndef generate(rng): return use(inner)",
         "def draw(): return 1000\ndef generate(rng): return globals()['dr'.lower() + 'aw']()",
+        "import importlib\ndef generate(rng): return importlib.import_module('pkg.inner').draw(rng)",
         "class Law:\n    _mean = 1000\ndef generate(rng): return Law._mean",
         "import pandas as pd\nMEANS = pd.Series([1000])\ndef generate(rng): return MEANS.add(1)[0]",
         "from scipy import stats\nLAW = stats.rv_histogram(([1], [0, 1000]))\ndef generate(rng): return LAW.rvs()",

@@ -100,7 +100,6 @@ def _probe(plan: Plan, resources: Resources, wanted: set[str]) -> tuple[list[str
         for replicate in range(_MOST_PROBES):
             jobs = [job for own in spread.values() for job in (own if replicate else own[:1])]
             store = sample(pool, jobs, {job.key: [(replicate, replicate + 1)] for job in jobs}).store
-            plan.writes.update(store.writes)
             for key, table in store.read("replicates", [job.key for job in jobs]).items():
                 is_text |= {name: values.dtype == object for name, values in table.items()}
                 if replicate and not table["failure"].any():

@@ -172,7 +172,7 @@ def resume(invocation: Invocation) -> Resumption:
             return sample(pool, jobs, wanted)
 
     reuse = settle(plan, manifest, store, recompute)
-    found = {"superseded": reuse.superseded, "witnesses": reuse.witnesses, "writes": sorted(plan.writes)}
+    found = {"superseded": reuse.superseded, "witnesses": reuse.witnesses}
     settled = replace(invocation, plan=reuse.plan, manifest=manifest | found | {"cells": reuse.plan.cells})
     said = account(reuse, manifest, store) if store.stretches else None
     return Resumption(settled, store, said, reuse.tracebacks)
@@ -240,7 +240,10 @@ def _writing(resumed: Resumption) -> Iterator[Writer]:
     try:
         set_aside_damage(writer.store)
         with writer.saving():
-            yield writer
+            try:
+                yield writer
+            finally:
+                writer.note(resumed.invocation.plan.writes())
     except InputError:
         if not writer.parts_written:
             path.unlink()

@@ -50,10 +50,11 @@ class Pairs:
         blank = np.full(len(either), None if either.dtype == object else np.nan)
         return self.stored.get(name, blank), self.fresh.get(name, blank)
 
-    def has_shifted(self, name: str, usual: np.ndarray | None) -> bool:
+    def has_shifted(self, name: str, usual: np.ndarray | None, may_drift: bool = False) -> bool:
         """For a column that cannot be expected to repeat: whether it has moved as noise would not move it.
 
-        That is, most values have moved by more than twice the range of the `usual` ones, or they have a trend.
+        That is, most values have moved by more than twice the range of the `usual` ones, or they have a trend,
+        unless they `may_drift`, as a timing does.
         """
         if not np.array_equal(self.stored["replicate"], self.fresh["replicate"]):
             return False
@@ -69,7 +70,7 @@ class Pairs:
         floor = 1e-6 * (reach + np.abs(old[both]).max()) + _NEGLIGIBLE
         if np.mean(np.abs(moves) > 2 * reach + floor) > 0.5:
             return True
-        if len(moves) < _FEWEST_FOR_A_TREND:
+        if may_drift or len(moves) < _FEWEST_FOR_A_TREND:
             return False
         return bool(abs(moves.mean()) > floor + _TREND * moves.std(ddof=1) / math.sqrt(len(moves)))
 

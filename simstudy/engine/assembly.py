@@ -50,7 +50,6 @@ def assemble(pending: Mapping[str, list[Finished]]) -> tuple[list[dict[str, Any]
                 "checksum": outputs[0].checksum,
                 "processor": next((output.processor for output in outputs if output.processor), None),
                 "timeout": next((output.timeout for output in outputs if output.timeout), None),
-                "writes": sorted({place for output in outputs for place in output.writes}) or None,
             }
             blocks.append(block | {name: value for name, value in facts.items() if value is not None})
     tables = {table: _from_records(rows) for table, rows in records.items() if rows}

@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.engine.cells import Job, Output
+from simstudy.engine.cells import Job, Output, Recipe
 from simstudy.engine.checksum import checksum
-from simstudy.engine.fingerprint import fingerprint, writes
+from simstudy.engine.edits import Write, writes
+from simstudy.engine.fingerprint import fingerprint
 from simstudy.engine.independence import Behaviour, check_seeds_vary, examine, left_alone
 from simstudy.engine.limits import one_thread, processor
 from simstudy.engine.rows import CHECKSUM
@@ -28,6 +29,7 @@ TimeLimit = Callable[[], AbstractContextManager[Any]]
 _Simulated = tuple[list[list[Any]], list[float]]  # each job's results by batch, and checksums of the data
 
 _PREPARED_BYTES = 200e6
+_BLOCKS_WATCHED = 3
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class _Slot:
 
     size: int
     lock: threading.Lock = field(default_factory=threading.Lock)
-    is_filled: bool = False
+    recipe: Recipe | None = None
     value: Any = None
 
 
@@ -55,7 +57,7 @@ class Prepared:
     def __init__(self) -> None:
         self._slots: OrderedDict[str, _Slot] = OrderedDict()
         self.behaviours: dict[str, Behaviour] = {}  # by a job's `data`
-        self._watched: set[str] = set()
+        self._watched: dict[tuple[str, ...], list[set[Write]]] = {}  # by the roles in some code, block by block
         self._bytes = 0
         self._lock = threading.Lock()
         # glibc hands large freed arrays back to the system, so every batch would fault its pages in afresh,
@@ -65,19 +67,27 @@ class Prepared:
     def get(self, job: Job) -> Any:
         slot = self._slot(job)
         with slot.lock:
-            if not slot.is_filled:
+            # A worker may have unpacked the job again. What is watched for draws and writes is then its new copy.
+            if slot.recipe is None or (slot.recipe is not job.recipe and not slot.size):
                 with globals_borrowed() if job.recipe.needs.is_python else nullcontext():
                     slot.value = job.recipe.prepare()
-                slot.is_filled = True
+                slot.recipe = job.recipe
             return slot.value
 
-    def unwatched(self, jobs: Sequence[Job]) -> dict[str, Any]:
-        """These jobs' code, unless it has been watched already for what it writes to, such as a cache."""
+    @contextmanager
+    def watching(self, jobs: Sequence[Job]) -> Iterator[set[Write]]:
+        """Gives what these jobs' code changes outside itself, such as a cache, in its first few blocks."""
+        code = {role: each for job in jobs if job.is_stored for role, each in job.recipe.code.items()}
+        found: set[Write] = set()
         with self._lock:
-            code = {role: each for job in jobs if job.is_stored for role, each in job.recipe.code.items()}
-            is_new = not self._watched.issuperset(code)
-            self._watched.update(code)
-        return code if is_new else {}
+            earlier = self._watched.setdefault(tuple(code), [])
+        if not code or len(earlier) >= _BLOCKS_WATCHED:
+            yield found
+            return
+        before = fingerprint(code).graph
+        yield found
+        found |= writes(before, fingerprint(code).graph, set().union(*earlier))
+        earlier += [found] if found else [found] * _BLOCKS_WATCHED
 
     def _slot(self, job: Job) -> _Slot:
         with self._lock:
@@ -102,19 +112,19 @@ def run_block(jobs: Sequence[Job], start: int, stop: int, cache: Prepared, time_
     generators = [named for job in jobs for named in job.generators]
     with _python_lock if is_python else nullcontext():
         began = time.perf_counter()
-        with globals_borrowed() if is_python else nullcontext(), left_alone(generators):
-            watched = cache.unwatched(jobs)
-            before = watched and fingerprint(watched).graph
+        with (
+            globals_borrowed() if is_python else nullcontext(),
+            left_alone(generators),
+            cache.watching(jobs) as written,
+        ):
             block = _Block(jobs, [cache.get(job) for job in jobs], start, stop, time_limit)
             # Python code may have loaded a library with threads of its own since the pool was opened.
             with one_thread() if is_python else nullcontext():
                 ready = time.perf_counter()
                 outputs = block.run_python(cache.behaviours, generators) if is_python else block.run()
-        seconds = time.perf_counter() - ready
+            seconds = time.perf_counter() - ready
         if jobs[0].is_stored:
-            outputs = [replace(output, processor=processor()) for output in outputs]
-        if before:
-            outputs[0] = replace(outputs[0], writes=writes(before, fingerprint(watched).graph))
+            outputs = [replace(output, processor=processor(), writes=written) for output in outputs]
         return Done(outputs, seconds, ready - began)
 
 

@@ -36,7 +36,7 @@ class Output:
     checksum: float | None = None  # of replicate 0's data, if that is among these
     processor: str | None = None  # a digest of what decides its round-off
     timeout: float | None = None  # the limit that it ran into
-    writes: Collection[tuple[str, ...]] = ()  # the variables outside the user's code that it changed
+    writes: Collection[Any] = ()  # the changes that the code made outside itself
 
     @property
     def successes(self) -> int:

@@ -12,7 +12,7 @@ import sys
 import sysconfig
 import uuid
 from collections import deque
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
@@ -27,13 +27,14 @@ import numpy as np
 from simstudy.engine.digests import Plain, StateDigest, short, state
 from simstudy.engine.streams import is_own_generator
 
-# {"roots": {role: link}, "nodes": [node]}. A link is a node's position, or the digest of a value without parts.
+# {"roots": {role: link}, "variables": {full name: [link, *place]}, "nodes": [node]}, with the global variables reached.
+# A link is a node's position, or the digest of a value without parts.
 # A node has a "digest" and "parts" {name: link}; code also has a "name", and a lookup table the "named" entries.
 Graph = Mapping[str, Any]
 Link = int | str
-Place = tuple[str, ...]  # a variable's name, then the attributes or keys that lead from it
 
 _DEEPEST, _MOST_ENTRIES, _MOST_ITEMS, _MOST_NODES = 6, 1000, 20, 5000  # beyond these a value has no parts
+_MOST_VARIABLES = 50
 _NO_EFFECT = {"NOP", "EXTENDED_ARG", "NOT_TAKEN"}
 _BY_COMPUTED_NAME = {"getattr", "vars", "__dict__", "attrgetter", "globals", "eval"}
 
@@ -47,14 +48,21 @@ class Fingerprint:
 
 def fingerprint(roots: Mapping[str, Any]) -> Fingerprint:
     walk = _Walk()
-    links = {role: walk.link(value, role.partition("=")[0].rpartition(" ")[2], 0) for role, value in roots.items()}
+    links = {role: walk.link(value, last_name(role), 0) for role, value in roots.items()}
     walk.finish()
-    return Fingerprint({"roots": links, "nodes": walk.nodes}, walk.modules, walk.generators)
+    return Fingerprint(
+        {"roots": links, "variables": walk.variables, "nodes": walk.nodes}, walk.modules, walk.generators
+    )
+
+
+def last_name(role: str) -> str:
+    return role.partition("=")[0].rpartition(" ")[2]
 
 
 @dataclass
 class _Walk:
     nodes: list[dict[str, Any]] = field(default_factory=list)
+    variables: dict[str, list[Link]] = field(default_factory=dict)
     modules: set[str] = field(default_factory=set)
     generators: list[tuple[str, Any]] = field(default_factory=list)
     names: set[str] = field(default_factory=set)  # of attributes and variables, in any code reached
@@ -84,6 +92,7 @@ class _Walk:
                     is_named = name in self.names or name in self.constants or takes_any
                     if is_named and name not in node["parts"] and not name.startswith("__"):
                         node["parts"][name] = self.link(member, name, 1)
+                        self._note(node["name"], name, member, f"({node['name']})")
         for node in self.nodes:
             if "named" in node:
                 words = self.constants | self.names if "name" in node else self.constants
@@ -101,6 +110,15 @@ class _Walk:
             node["digest"], parts = self._whole(value, name)
         for key, part in parts.items():
             node["parts"][key] = self.link(part, key if key.isidentifier() else name, depth + 1)
+        if "name" in node and isinstance(value, FunctionType):
+            for key in _read(value.__code__).variables:
+                if key in parts:
+                    self._note(_home(value), key, parts[key])
+
+    def _note(self, module: str | None, name: str, value: Any, *before: str) -> None:
+        """Methods that were not run again are known by these to have been edited too."""
+        if not isinstance(value, ModuleType) and len(self.variables) < _MOST_VARIABLES:
+            self.variables.setdefault(f"in {module}: {name}", [self.link(value, name, 1), *before, name])
 
     def _of_code(self, value: Any, node: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, ModuleType):
@@ -202,7 +220,8 @@ def _outside_values(function: FunctionType, code: _Code) -> dict[str, Any]:
     if code.names & {"globals", "eval"}:
         known = function.__globals__.items()
         values |= {name: each for name, each in known if name in code.constants or isinstance(each, FunctionType)}
-    values |= _imported(code.imports, function.__globals__.get("__package__")) | _closed_over(function)
+    by_text = sorted(code.constants) if code.names & {"import_module", "__import__"} else []
+    values |= _imported([*code.imports, *by_text], function.__globals__.get("__package__")) | _closed_over(function)
     arguments = function.__code__.co_varnames[: function.__code__.co_argcount]
     defaults = dict(zip(reversed(arguments), reversed(function.__defaults__ or ()), strict=False))
     values |= {f"{name}=": each for name, each in (defaults | (function.__kwdefaults__ or {})).items()}
@@ -221,7 +240,7 @@ def _imported(names: Iterable[str], package: str | None) -> dict[str, ModuleType
     """The user's own modules among those that a function imports for itself."""
     found = {}
     for name in [*names, *(f"{package}.{name.lstrip('.')}".rstrip(".") for name in names if package)]:
-        with suppress(ImportError, ValueError):
+        with suppress(ImportError, ValueError, AttributeError):
             top = find_spec(name.partition(".")[0])
             place = top and (top.origin or next(iter(top.submodule_search_locations or ()), None))
             if place and Path(place).exists() and _is_outside_libraries(place):
@@ -267,66 +286,6 @@ def _read(code: CodeType) -> _Code:
         tuple(dict.fromkeys([*variables, *(name for each in inner for name in each.variables)])),
         tuple(dict.fromkeys([*imports, *(name for each in inner for name in each.imports)])),
     )
-
-
-@dataclass(frozen=True)
-class Change:
-    """One difference between two fingerprints, inside the function or class `within`."""
-
-    within: str
-    place: Place  # empty for that code itself
-    is_entry: bool = False  # a key or an attribute that only one side has
-    others: frozenset[str] | None = None  # in a lookup table, the keys that both sides have
-    named: frozenset[str] = frozenset()  # and those that the code spells out
-
-    def matters(self, written: Container[Place], levels: Container[str]) -> bool:
-        """Not if the study's own code writes there; nor for a new entry in a table whose other entries it picks."""
-        if any(self.place[: length + 1] in written for length in range(len(self.place))):
-            return False
-        if self.is_entry and len(self.place) > 1 and (*self.place[:-1], "*") in written:
-            return False
-        if self.others is None or self.place[-1] in self.named or self.place[-1] in levels:
-            return True
-        return not any(key in self.named or key in levels for key in self.others)
-
-    def __str__(self) -> str:
-        variable = self.place[0].rstrip("=").lstrip(".") if self.place else ""
-        return f"`{variable}` in `{self.within}`" if variable.isidentifier() else f"`{self.within}`"
-
-
-def changes(old: Graph, new: Graph, role: str) -> Iterator[Change]:
-    """Where two fingerprints differ, from the root that both have for `role`."""
-    seen = set()
-    start: Place = (f"({role})",)
-    waiting = deque([(old["roots"][role], new["roots"][role], role.partition("=")[0].rpartition(" ")[2], start)])
-    while waiting:
-        left, right, within, place = waiting.popleft()
-        if isinstance(left, str) or isinstance(right, str):
-            if left != right:
-                yield Change(within, place)
-        elif (left, right) not in seen:
-            seen.add((left, right))
-            before, after = old["nodes"][left], new["nodes"][right]
-            if "name" in before and "name" in after:
-                within = within if after["name"] == "<lambda>" else after["name"]
-                place = (f"({after['name']})",) if "named" in after else ()
-            if before["digest"] != after["digest"]:
-                yield Change(within, place)
-                continue
-            shared = before["parts"].keys() & after["parts"].keys()
-            is_table = "named" in before and "named" in after
-            others, named = frozenset(shared), frozenset([*before.get("named", ()), *after.get("named", ())])
-            for key in before["parts"] | after["parts"]:
-                if key in shared:
-                    waiting.append((before["parts"][key], after["parts"][key], within, (*place, key)))
-                else:
-                    yield Change(within, (*place, key), True, others if is_table else None, named)
-
-
-def writes(before: Graph, after: Graph) -> set[Place]:
-    """The places that running the code changed. "*" stands for any new part of an object that it changed."""
-    found = {each.place for role in before["roots"] for each in changes(before, after, role) if each.place}
-    return found | {(*place[:-1], "*") for place in found if len(place) > 1}
 
 
 @cache

@@ -3,7 +3,7 @@
 import platform
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
@@ -11,7 +11,8 @@ from typing import Any
 
 from simstudy.engine.cells import Cell, Job, count_cells, makes_data
 from simstudy.engine.describe import digest
-from simstudy.engine.fingerprint import Fingerprint, Graph, Place, fingerprint
+from simstudy.engine.edits import Write, writes
+from simstudy.engine.fingerprint import Fingerprint, Graph, fingerprint
 from simstudy.engine.grids import check_count
 from simstudy.engine.store import FORMAT
 from simstudy.errors import InputError
@@ -31,7 +32,13 @@ class Plan:
     cells: list[dict[str, Any]]  # as the manifest lists them
     code: dict[str, Graph]  # each distinct fingerprint, by its digest
     modules: set[str]
-    writes: set[Place] = field(default_factory=set)  # what the code has been seen to change, before the run itself
+    roots: dict[str, Mapping[str, Any]]  # what each fingerprint was taken of
+
+    def writes(self) -> set[Write]:
+        """What the code has changed in this process since the plan was made."""
+        return {
+            each for name, roots in self.roots.items() for each in writes(self.code[name], fingerprint(roots).graph)
+        }
 
     def with_keys(self, jobs: Mapping[str, Job]) -> "Plan":
         """The plan with each key's job replaced by another, which may have another key."""
@@ -41,7 +48,7 @@ class Plan:
 
 def make_plan(cells: Sequence[Cell], seeds: Sequence[int], is_stored: bool = False) -> Plan:
     check_count(count_cells(cells, len(seeds)))
-    plan = Plan({}, [], {}, set())
+    plan = Plan({}, [], {}, set(), {})
     known: dict[tuple[Any, ...], tuple[str, Fingerprint]] = {}  # most cells share their functions
     code_of: dict[str, list[str]] = {}
 
@@ -52,6 +59,7 @@ def make_plan(cells: Sequence[Cell], seeds: Sequence[int], is_stored: bool = Fal
             found = fingerprint(roots)
             known[identity] = digest(found.graph), found
             plan.code[known[identity][0]] = found.graph
+            plan.roots[known[identity][0]] = roots
             plan.modules.update(found.modules)
         return known[identity]
 
@@ -89,7 +97,7 @@ def stamp() -> dict[str, str]:
 
 def make_manifest(plan: Plan, kind: str, **details: Any) -> dict[str, Any]:
     head = {"format": FORMAT, **stamp(), "kind": kind, "versions": _versions()}
-    return head | details | {"superseded": [], "witnesses": {}, "writes": [], "code": plan.code, "cells": plan.cells}
+    return head | details | {"superseded": [], "witnesses": {}, "code": plan.code, "cells": plan.cells}
 
 
 def check_one_kind(manifests: Iterable[Manifest], where: object, remedy: str) -> None:

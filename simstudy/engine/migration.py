@@ -23,7 +23,7 @@ def migrate(store: Store) -> Store:
     for manifest in old:
         cells = [each for cell in manifest["cells"] for each in _listings(cell, methods.get(cell["key"]), extended)]
         code = {name: _graph(parts) for name, parts in manifest["code"].items()}
-        manifest |= {"run": "", "timeout": None, "superseded": [], "witnesses": {}, "writes": []}
+        manifest |= {"run": "", "timeout": None, "superseded": [], "witnesses": {}}
         manifest |= {"code": code, "cells": cells}
     return store
 
@@ -64,5 +64,6 @@ def _graph(parts: Mapping[str, str]) -> dict[str, Any]:
     """Its roots are the functions, so that it can be compared with others of its format and with no later one."""
     return {
         "roots": {f"format 1 {name}": each for name, each in parts.items() if not name.startswith("(")},
+        "variables": {},
         "nodes": [],
     }

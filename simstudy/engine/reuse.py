@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
+import numpy as np
+
 from simstudy.engine.agreement import Pairs, differing_constants, paired
 from simstudy.engine.cells import Columns, Job, makes_data
 from simstudy.engine.checksum import ROUND_OFF
@@ -23,7 +25,7 @@ Recompute = Callable[[Sequence[Job], Mapping[str, list[Range]]], Sample]
 
 _SHARE, _MOST_CHECKED = 0.015, 200  # of a result's replicates; the rest of 2% is for telling timings from edits
 _JOBS_REPEATED, _REPLICATES_REPEATED = 4, 5
-_FEWEST_TO_VOUCH = 3
+_FEWEST_TO_VOUCH = _FEWEST_FOR_EXTREMES = 3
 _KEYS_AT_ONCE = 500
 _NEW, _OTHER_DATA = "new", "the same seed now gives other data"
 
@@ -61,7 +63,8 @@ class _Check:
 
 def settle(plan: Plan, manifest: Manifest, store: Store, recompute: Recompute) -> Reuse:
     """`store` holds every version of the results in the run's folder."""
-    prints = Fingerprints.of(store, plan.code)
+    prints, asked = Fingerprints.of(store, plan.code), plan
+    plan = _with_another_seed(plan, store)
     listed = {cell["key"]: cell for cell in reversed(plan.cells)}
     live: dict[str, list[_Candidate]] = {}
     reasons = dict.fromkeys(plan.jobs, _NEW)
@@ -76,7 +79,7 @@ def settle(plan: Plan, manifest: Manifest, store: Store, recompute: Recompute) -
     failed = _with_doubted(plan, live, checks)
     taken = {cell["key"] for each in store.manifests for cell in each["cells"]} | set(store.stretches)
     jobs, used = {}, set()
-    for key, job in plan.jobs.items():
+    for key, job in asked.jobs.items():
         sound = [each for each in live[key] if (key, each.key) not in failed and each.key not in used]
         kept = max(sound, key=lambda each: store.count(each.key), default=None)
         jobs[key] = replace(job, key=kept.key if kept else next(each for each in _revisions(key) if each not in taken))
@@ -89,17 +92,33 @@ def settle(plan: Plan, manifest: Manifest, store: Store, recompute: Recompute) -
             reasons[key] = next((failed[key, each.key] for each in live[key] if (key, each.key) in failed), _NEW)
 
     def by_new_key(values: Mapping[str, Any]) -> dict[str, Any]:
-        return {jobs[key].key: value for key, value in values.items()}
+        return {jobs[key].key: value for key, value in values.items() if key in jobs}
 
     hit = {stored: reason for (_, stored), reason in failed.items() if stored not in used}
-    plan.writes.update(trial.sample.store.writes)
     return Reuse(
-        plan.with_keys(jobs),
+        asked.with_keys(jobs),
         by_new_key(reasons),
         _superseded(store, prints, hit, used),
         by_new_key(trial.witnesses() if manifest["shard"] else {}),
         by_new_key({key: each for key, each in trial.sample.tracebacks.items() if key not in reasons}),
     )
+
+
+def _with_another_seed(plan: Plan, store: Store) -> Plan:
+    """A method that has nothing stored under these seeds is checked under another, as the two may be pooled."""
+    own = {cell["unit"]: cell for cell in plan.cells}
+    seeds = {(cell["unit"], cell["factors"]["seed"]) for cell in plan.cells}
+    stored = [
+        cell for each in store.manifests for cell in each["cells"] if cell["unit"] in own and store.count(cell["key"])
+    ]
+    checked = {cell["method"] for cell in stored if (cell["unit"], cell["factors"]["seed"]) in seeds}
+    jobs, cells = dict(plan.jobs), list(plan.cells)
+    for old in {cell["method"]: cell for cell in stored if cell["method"] not in checked}.values():
+        cell, seed = own[old["unit"]], old["factors"]["seed"]
+        key = digest([cell["unit"], cell["code"], seed])
+        jobs[key] = replace(plan.jobs[cell["key"]], key=key, seed=seed)
+        cells.append(cell | {"key": key, "factors": old["factors"]})
+    return replace(plan, jobs=jobs, cells=cells)
 
 
 def _revisions(key: str) -> Iterator[str]:
@@ -182,6 +201,9 @@ class _Trial:
                     lacking = gaps((start, start + size), store.ranges(each.key))
                     own.append((start, lacking[0][0] if lacking else start + size))
                     ranges[key, each.key] = own[-1]
+                    if job.recipe.needs.is_python and size >= _FEWEST_FOR_EXTREMES and job.recipe.needs.batch == 1:
+                        own[-1] = start, max(start + 1, own[-1][1] - 2)
+                        own += [(extreme, extreme + 1) for extreme in _extremes(store, each.key)]
             if own:
                 whole = 0, max(stop for _, stop in own)
                 wanted[key] = gaps(whole, gaps(whole, own))
@@ -238,13 +260,16 @@ class _Trial:
         if CHECKSUM in pairs.fresh:  # the shards of such a study have only their fingerprints to go by
             return _Check(0) if self.manifest["shard"] else _Check(0, "its data cannot be reproduced")
         unrepeatable = self._unrepeatable[self.plan.jobs[key].method]
+        has_repeatable = any(each.dtype == float and name not in unrepeatable for name, each in pairs.fresh.items())
         versions = [each["versions"]["simstudy"] for each in (self.candidates[stored].manifest, self.manifest)]
         processors = self.store.first(stored).processor, self.sample.store.first(key).processor
         is_foreign = versions[0] == versions[1] and None not in processors and processors[0] != processors[1]
 
         def has_changed(name: str) -> bool:
             if name in unrepeatable:
-                return name in ROLES and pairs.has_shifted(name, usual.get(name))
+                return (name in ROLES or not has_repeatable) and pairs.has_shifted(
+                    name, usual.get(name), name not in ROLES
+                )
             return not is_foreign or pairs.has_shifted(name, usual.get(name))
 
         changed = {name: share for name, share in differing.items() if has_changed(name)}
@@ -269,6 +294,14 @@ class _Trial:
             if CHECKSUM in rows:
                 found[key]["data"] = None
         return found
+
+
+def _extremes(store: Store, key: str) -> list[int]:
+    """The first stretch's replicates with the least and the greatest result, where a rare branch tends to show."""
+    (rows,) = store.window({key: (0, store.first(key).start + 1)}).read("replicates", [key]).values()
+    numbers = [name for name in ("estimate", *rows) if name in rows and rows[name].dtype == float]
+    values = next((rows[name] for name in numbers if not np.isnan(rows[name]).all()), None)
+    return [] if values is None else rows["replicate"][[np.nanargmin(values), np.nanargmax(values)]].tolist()
 
 
 def _with_doubted(
@@ -327,7 +360,9 @@ def account(reuse: Reuse, manifest: Manifest, store: Store) -> str:
     fresh = [f"{_in_words(methods)} ({reason})" for reason, methods in cells.items()]
     fresh += [f"{counted(more, 'more replicate')} of what is reused"] if more else []
     computed = ", ".join(fresh[:5]) + (", and others" if len(fresh) > 5 else "")
-    return f"{reused}; computing {computed or ('what `until` still needs' if manifest['until'] else 'nothing')}."
+    return (
+        f"{reused}; computing {computed or ('anything that `until` still needs' if manifest['until'] else 'nothing')}."
+    )
 
 
 def _in_words(cells: Mapping[str | None, Collection[Any]]) -> str:

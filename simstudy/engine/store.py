@@ -101,7 +101,7 @@ class Store:
     damaged: list[Path] = field(default_factory=list)  # the records of parts that cannot be trusted
     stretches: dict[str, list[Stretch]] = field(default_factory=lambda: defaultdict(list))  # by key
     booleans: set[str] = field(default_factory=set)  # the columns that were given as true or false
-    writes: set[tuple[str, ...]] = field(default_factory=set)  # the variables that the users' code has changed
+    writes: list[Any] = field(default_factory=list)  # the changes that the users' code has made outside itself
     has_others: bool = False  # its folder lists cells that its manifests here do not
     outdated: int = 0  # how many cells have results of another version, which are left out
 
@@ -116,7 +116,7 @@ class Store:
             stretch = Stretch._make([*counts, part, rows, *facts, str(folder), record.get("run", ""), None])
             self.stretches[block["cell"]].append(stretch)
             self.booleans.update(block.get("booleans", ()))
-            self.writes.update(map(tuple, block.get("writes", ())))
+        self.writes += record.get("writes", ())
 
     def ranges(self, key: str) -> list[Range]:
         return [(stretch.start, stretch.stop) for stretch in self.stretches.get(key, ())]

@@ -10,7 +10,8 @@ from typing import Any
 
 from simstudy.engine.cells import Columns
 from simstudy.engine.checksum import ROUND_OFF, checksum
-from simstudy.engine.fingerprint import Change, Graph, Place, changes
+from simstudy.engine.edits import Change, Writes, changes
+from simstudy.engine.fingerprint import Graph
 from simstudy.engine.manifest import Listing, Manifest
 from simstudy.engine.migration import migrate
 from simstudy.engine.rows import ROLES
@@ -34,21 +35,24 @@ def slot(cell: Listing) -> Slot:
 
 @dataclass
 class Fingerprints:
-    """Those of some manifests, and the places that their code has been seen to change."""
+    """Those of some manifests, and what their code has been seen to change."""
 
     graphs: Mapping[str, Graph]
-    written: Collection[Place]
+    writes: Writes
     _changes: dict[tuple[str, str, str], list[Change]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, store: Store, more: Mapping[str, Graph] | None = None) -> "Fingerprints":
         graphs = {name: graph for manifest in store.manifests for name, graph in manifest["code"].items()}
-        written = {tuple(place) for manifest in store.manifests for place in manifest["writes"]}
-        return cls(graphs | dict(more or {}), written | store.writes)
+        return cls(graphs | dict(more or {}), Writes(store.writes))
 
     def roles(self, cell: Listing) -> Iterator[tuple[str, str]]:
         """Each role in a cell's code, with the fingerprint that holds it."""
         return ((role, name) for name in cell["code"] for role in self.graphs[name]["roots"])
+
+    def variables(self, cell: Listing) -> Iterator[tuple[str, str]]:
+        """Likewise for the global variables and functions that it reaches."""
+        return ((variable, name) for name in cell["code"] for variable in self.graphs[name]["variables"])
 
     def edit(self, old: str, new: str, role: str, cell: Listing) -> Change | None:
         """The first difference between two fingerprints that could matter to this cell."""
@@ -57,7 +61,7 @@ class Fingerprints:
         if (old, new, role) not in self._changes:
             self._changes[old, new, role] = list(changes(self.graphs[old], self.graphs[new], role))
         levels = set(map(str, cell["settings"].values()))
-        return next((each for each in self._changes[old, new, role] if each.matters(self.written, levels)), None)
+        return next((each for each in self._changes[old, new, role] if self.writes.is_edit(each, levels)), None)
 
 
 def current_listings(store: Store, prints: Fingerprints) -> dict[Slot, dict[str, Listing]]:
@@ -73,7 +77,7 @@ def current_listings(store: Store, prints: Fingerprints) -> dict[Slot, dict[str,
         folder, own = manifest["folder"], defaultdict(set)
         for cell in manifest["cells"]:
             study, is_stale = cell["settings"].get("study.generate"), False
-            for role, name in prints.roles(cell):
+            for role, name in (*prints.roles(cell), *prints.variables(cell)):
                 if (study, role) not in latest:
                     own[study, role].add(name)
                 elif name not in latest[study, role]:
@@ -97,13 +101,16 @@ def current(store: Store) -> Store:
         sources[newest[place]["key"]] |= dict.fromkeys((folder, cell["key"]) for folder, cell in cells.items())
     stretches, dissent = _Witnesses(store).join({key: list(each) for key, each in sources.items()})
 
+    for place in _on_other_data(newest, replace(store, stretches=stretches)):
+        del found[place], newest[place]
+
     last = set(map(slot, store.manifests[-1]["cells"]))
-    manifests, left_out = [], set()
+    manifests, left_out, shown = [], set(), {cell["key"] for cell in newest.values()}
     for manifest in store.manifests:
         places = list(map(slot, manifest["cells"]))
         for place, cell in zip(places, manifest["cells"], strict=True):
             is_elsewhere = place in found and manifest["folder"] not in found[place]
-            if is_elsewhere or (place not in found and cell["key"] not in sources):
+            if is_elsewhere or (place not in found and cell["key"] not in shown):
                 left_out.add(place)
         is_covered = manifest is not store.manifests[-1] and last.issuperset(places)  # so the last run's order stands
         manifests.append(
@@ -113,6 +120,18 @@ def current(store: Store) -> Store:
         (name, seed) for name, _, seed, _ in left_out | {each for each in found if newest[each]["key"] in dissent}
     }
     return replace(store, manifests=manifests, stretches=stretches, outdated=len(outdated))
+
+
+def _on_other_data(listed: Mapping[Slot, Listing], store: Store) -> list[Slot]:
+    """The methods that an earlier run gave other data than the newest run gave another in the same cell."""
+    standard: dict[tuple[str, int], Stretch] = {}
+    found = []
+    for place, cell in listed.items():
+        if store.count(cell["key"]) and (first := store.first(cell["key"])).checksum is not None:
+            newest = standard.setdefault((cell["name"], cell["factors"]["seed"]), first)
+            if newest.run != first.run and not math.isclose(first.checksum, newest.checksum or 0, rel_tol=ROUND_OFF):
+                found.append(place)
+    return found
 
 
 def agreed(store: Store) -> Store:

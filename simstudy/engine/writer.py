@@ -6,7 +6,7 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -67,6 +67,7 @@ class Writer:
     run: str = ""
     parts_written: int = 0
     _pending: dict[str, list[Finished]] = field(default_factory=dict)
+    _writes: set[Any] = field(default_factory=set)
     _bytes: int = 0
     _error: Exception | None = None
     _adding: threading.Lock = field(default_factory=threading.Lock)
@@ -76,9 +77,14 @@ class Writer:
         arrays = [*output.replicates.values(), *(node.values for node in output.sums)]
         with self._adding:
             self._pending.setdefault(key, []).append(Finished(start, stop, output))
+            self._writes.update(output.writes)
             self._bytes += sum(array.nbytes for array in arrays)
         if self._error or self._bytes > _MOST_PENDING_BYTES:
             self.flush()
+
+    def note(self, writes: Iterable[Any]) -> None:
+        with self._adding:
+            self._writes.update(writes)
 
     def flush(self) -> None:
         with self._flushing:
@@ -86,9 +92,10 @@ class Writer:
                 raise self._error
             with self._adding:
                 pending, self._pending, self._bytes = self._pending, {}, 0
-            if pending:
-                blocks, tables = assemble(pending)
-                record = {"format": FORMAT, "run": self.run, "blocks": blocks}
+                writes, self._writes = self._writes, set()
+            if pending or writes:
+                blocks, tables = assemble(pending) if pending else ([], {})
+                record = {"format": FORMAT, "run": self.run, "blocks": blocks, "writes": sorted(writes, key=str)}
                 self.store.add_part(self._save(record, tables) if self.folder else Part(tables), record, self.folder)
                 self.parts_written += 1
 
@@ -131,7 +138,7 @@ class Writer:
             yield
         except InputError:
             if not self.parts_written:  # bad input leaves nothing behind
-                self._pending = {}
+                self._pending, self._writes = {}, set()
             raise
         finally:
             finished.set()

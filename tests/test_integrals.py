@@ -90,12 +90,42 @@ def test_a_model_that_holds_the_truth_keeps_its_own_nodes():
     assert len(run().pointwise()) == 2 * 11 + 32
 
 
+@pytest.mark.parametrize("low", [0.3, 0.5])
+@pytest.mark.parametrize("in_python", [False, True])
+def test_a_narrow_basis_function_keeps_its_variance(low, in_python):
+    def basis(x, size):
+        return np.c_[np.ones_like(x), x, (x > low) * (x < low + 0.01)]
+
+    terms = {"name": "basis", "terms": ["1", "x", f"(x > {low})*(x < {low + 0.01})"]}
+    model = {"model": basis, "model_size": 3} if in_python else {"model": terms}
+    row = first_row(truth=formula("x"), n=1000, **model)
+    assert row["imse_exact"] == pytest.approx(3 * 0.2**2 / 1000, rel=0.005)
+
+
+def test_a_smooth_basis_that_holds_the_truth_keeps_its_own_nodes():
+    assert len(run(truth=formula("x"), model={"name": "basis", "terms": ["1", "x", "exp(x)"]}).pointwise()) == 38
+
+
+def test_waves_too_fast_to_resolve_are_not_biased():
+    row = first_row(2, truth=formula("sin(200000*x)"), model="legendre", model_size=3)
+    assert row["L"] == pytest.approx(0.5, rel=0.005)
+
+
+@pytest.mark.parametrize(("base", "power"), [("x", 0.3), ("(1 - x)", 0.3), ("x", 0.45), ("x", 0.49)])
+def test_mass_lost_in_a_singularity_counts_as_error(base, power):
+    row = first_row(2, truth=formula(f"{base}^(-{power})"), model="legendre", model_size=1, sigma=0)
+    mean, fitted = 1 / (1 - power), np.mean(((np.arange(500) + 0.5) / 500) ** -power)
+    distance = 1 / (1 - 2 * power) - mean**2
+    assert row["L"] == pytest.approx(distance if power < 0.4 else np.nan, rel=0.005, nan_ok=True)
+    assert row["imse"] == pytest.approx(distance + (fitted - mean) ** 2, rel=0.005, abs=2 * row["imse_mcse"])
+
+
 def test_what_cannot_be_had_is_said():
     results = run(truth=formula("exp(9*x1*x2*x3*x4*x5*x6*x7*x8)"), model="legendre", model_size=1, sigma=0)
     row = results.summary().iloc[0]
     assert np.isnan(row["L"])
     assert row["imse_mcse"] > 0.0015 * row["imse"]
-    assert ["cap on nodes" in note for note in results.notes] == [True, True]
+    assert ["standard error" in note for note in results.notes] == [True, True]
 
 
 @pytest.mark.parametrize("model", [{"name": "polynomial", "size": 2}, formula("a + b*x")], ids=["linear", "formula"])

@@ -109,14 +109,14 @@ def notes(cells: Iterable[CellData]) -> list[str]:
     if capped := [each for each in constants if each.get("at_node_cap")]:
         imse, coverage = (max(each[name] for each in capped) for name in ("imse_error", "coverage_error"))
         found.append(
-            f"`points=auto` reached its cap on nodes in {len(capped)} cell(s). Their MCSEs include the numerical "
-            f"error of the integrals: up to {imse:.2%} of `imse`"
+            f"`points=auto` fell short of its usual accuracy in {len(capped)} cell(s). Their MCSEs include the "
+            f"integrals' own standard error; the largest is {imse:.2%} of `imse`"
             + (f", and {coverage:.4f} in `coverage`." if coverage else ".")
         )
     if unsure := [each["L_error"] for each in constants if each.get("L_error")]:
         found.append(
             f"`L` and `imse_theory` are empty in {len(unsure)} cell(s), where the integral could not be had to 0.5%: "
-            f"at the cap on nodes its standard error was up to {max(unsure):.2%}."
+            f"the largest standard error was {max(unsure):.2%}."
         )
     if any(each.get("heavy_tails") for each in constants):
         found.append(

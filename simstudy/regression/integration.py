@@ -12,7 +12,8 @@ import numpy as np
 
 from simstudy.analysis.pointwise import TOKEN_WEIGHT
 from simstudy.engine.cells import Needs
-from simstudy.models.model import Batch, Setting, Target
+from simstudy.models.bases import Basis, FunctionBasis
+from simstudy.models.model import Batch, Curve, Setting, Target
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.fits import VarianceRule
 from simstudy.numerics.quadrature import Quadrature
@@ -44,7 +45,8 @@ def integrate(pilot: Pilot, needs: Needs, is_built_in: bool) -> Integration:
     world, own = pilot.world, pilot.setting.target
     nodes, floor = Quadrature(own.x, own.weights), round_off(own.y, own.weights)
     own_distance = float(misfit(pilot.model, own, own) @ own.weights)
-    truth = _Shared(pilot, repr((world.truth, world.domain.tolist())) if is_built_in else None)
+    followed = world.truth, world.domain.tolist(), _users_basis(pilot)
+    truth = _Shared(pilot, repr(followed) if is_built_in else None)
     model = _Shared(pilot, repr(pilot.model) if is_built_in else None)
     if own_distance <= floor and _holds_truth(truth, model) and _finds_truth(pilot):
         return Integration(nodes, 0.0)
@@ -58,7 +60,7 @@ def integrate(pilot: Pilot, needs: Needs, is_built_in: bool) -> Integration:
         if is_dense_enough or count >= most:
             break
         count = min(4 * count, most)
-        dense = dense_rule(world.values, world.domain, count, survey.peaks())
+        dense = dense_rule(_curves(pilot), world.domain, count, survey.peaks())
 
     is_sure = survey.distance_error <= _TOLERANCE[0] * 4 / 3
     is_same_distance = not abs(own_distance - survey.distance) > _TOLERANCE[0] * survey.distance + floor
@@ -100,6 +102,28 @@ class _Shared:
         return isinstance(other, _Shared) and self.name is not None and self.name == other.name
 
 
+def _users_basis(pilot: Pilot) -> Basis | FunctionBasis | None:
+    """The model, if its functions can have features that its own nodes miss."""
+    return pilot.model if isinstance(pilot.model, Basis | FunctionBasis) else None
+
+
+def _curves(pilot: Pilot) -> list[Curve]:
+    """What a dense rule follows: the truth, and a mixture of a user's basis, which has every function's features."""
+    world, model = pilot.world, _users_basis(pilot)
+    if model is None:
+        return [world.values]
+    sizes = np.abs(model.basis(pilot.setting.target.x, world.domain)).max(axis=1)
+    shares = np.random.default_rng(0).uniform(1, 2, len(sizes)) / np.where(sizes > 1e-12 * sizes.max(), sizes, 1)
+
+    def mixture(x: Array) -> Array:
+        stretches = np.array_split(x, 1 + len(x) * len(shares) // _PILOT_VALUES)
+        with np.errstate(all="ignore"):
+            values = np.concatenate([shares @ model.basis(each, world.domain) for each in stretches])
+        return np.where(np.isfinite(values), values, 0)
+
+    return [world.values, mixture]
+
+
 def _first_count(inputs: int) -> int:
     return 2**13 if inputs == 1 else 2**15
 
@@ -107,23 +131,27 @@ def _first_count(inputs: int) -> int:
 @lru_cache(maxsize=4)
 def _first_dense(truth: _Shared) -> Dense:
     world = truth.pilot.world
-    return dense_rule(world.values, world.domain, _first_count(len(world.domain)))
+    return dense_rule(_curves(truth.pilot), world.domain, _first_count(len(world.domain)))
 
 
 @lru_cache(maxsize=64)
 def _holds_truth(truth: _Shared, model: _Shared) -> bool:
-    """Whether a fit at the model's own nodes is the truth everywhere, and those nodes integrate its variance."""
+    """Whether a fit without noise is the truth everywhere, and the model's own nodes integrate its variance."""
     pilot, dense = model.pilot, _first_dense(truth)
     own, rule = pilot.setting.target, VarianceRule(drop_null_space=True)
-    setting = Setting(own, len(own.x), own.x, own.x, rule, np.sqrt(own.weights))
+    is_users = _users_basis(pilot) is not None
+    # A function that the nodes miss would be null space in a fit to them.
+    seen = Target(own.domain, dense.x, dense.truth, dense.weights) if is_users else own
+    setting = Setting(seen, len(seen.x), seen.x, own.x, rule, np.sqrt(seen.weights))
     trial = replace(pilot, setting=setting).fit(
-        np.vstack([dense.x, own.x]), np.r_[dense.truth, own.y], Batch(own.y[None])
+        np.vstack([dense.x, own.x]), np.r_[dense.truth, own.y], Batch(seen.y[None])
     )
     if not len(trial.errors) or not _is_round_off(trial.errors[0, : len(dense.x)], dense.weights, own):
         return False
     on_dense, on_nodes = np.split(trial.unit_variance[0], [len(dense.x)])
     gap = abs(on_nodes @ own.weights - on_dense @ dense.weights)
-    return bool(gap <= 2 * _TOLERANCE[0] * (on_dense @ dense.weights) + 2 * dense.error(on_dense))
+    allowed, doubt = _TOLERANCE[0] * (on_dense @ dense.weights), dense.error(on_dense)
+    return bool(gap + doubt <= allowed if is_users else gap <= 2 * (allowed + doubt))
 
 
 def _finds_truth(pilot: Pilot) -> bool:

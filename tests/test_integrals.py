@@ -120,6 +120,11 @@ def test_mass_lost_in_a_singularity_counts_as_error(base, power):
     assert row["imse"] == pytest.approx(distance + (fitted - mean) ** 2, rel=0.005, abs=2 * row["imse_mcse"])
 
 
+def test_a_design_does_not_keep_step_with_the_panels():
+    row = first_row(2, truth=formula("x"), model=KNeighborsRegressor(1), sigma=0, n=2**14)
+    assert row["imse"] * 12 * 2**28 == pytest.approx(1, rel=0.005)
+
+
 def test_what_cannot_be_had_is_said():
     results = run(truth=formula("exp(9*x1*x2*x3*x4*x5*x6*x7*x8)"), model="legendre", model_size=1, sigma=0)
     row = results.summary().iloc[0]

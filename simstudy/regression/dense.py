@@ -90,6 +90,7 @@ def _panels(curves: Sequence[Curve], domain: Array, count: int, seed: int) -> _R
     be afforded gets fresh random nodes: its own were passed over for the values that they gave, and are biased.
     """
     rng = np.random.default_rng(seed)
+    count += 2 * seed + 1  # a period that divides one rule's mean width must not divide them all
     inner = (np.arange(1, count) + rng.uniform(-0.3, 0.3, count - 1)) / count
     shrinking = 0.25 ** np.arange(1, 4)
     edges = np.r_[0, inner[0] * shrinking[::-1], inner, 1 - (1 - inner[-1]) * shrinking, 1]

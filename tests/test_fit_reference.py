@@ -37,7 +37,7 @@ def test_nist_nonlinear_from_both_starts(nist):
 def test_nist_nonlinear_with_no_start(nist):
     fits = {name: fit_nist(problem, None) for name, problem in nist.items()}
     missed = [name for name, fit in fits.items() if fit.rss > nist[name]["certified_rss"] * (1 + 1e-6) + 1e-22]
-    assert len(missed) <= 1, missed
+    assert missed == []
     assert all("search" in fit.notes[0] for fit in fits.values())
 
 

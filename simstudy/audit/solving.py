@@ -10,12 +10,16 @@ from simstudy.engine.limits import check_memory
 from simstudy.errors import InputError
 from simstudy.models.bases import Basis
 from simstudy.models.model import Batch
+from simstudy.models.search import pattern
+from simstudy.models.ties import wiggle
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.fits import CAPPED, CONVERGED, NOT_FINITE, Fits, VarianceRule
 from simstudy.numerics.smoother import smoother
 
 _PILOT_ROWS = 10_000  # with far more rows than this, most of the steps are taken on a sample
 _POOR = 0.8  # of the sum of squares about the mean: a fit that leaves more may be in the wrong valley
+_FEW_DF = 15  # with fewer, the residuals of a wrong valley may show no pattern
+_ALIASED = 0.3  # the wiggle of a wave with two rows to a cycle is above this
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ def solve(shape: Shape, data: Observations, rule: VarianceRule, *, may_stop_earl
 def _fit(shape: Shape, data: Observations, rule: VarianceRule) -> Fits:
     """One fit, from the model's own start unless a better one is cheap to find."""
     start = None
-    if shape.takes_start and len(data.y) > 5 * _PILOT_ROWS:
+    if shape.takes_start and _is_rowwise(shape) and len(data.y) > 5 * _PILOT_ROWS:
         start = _pilot_solution(shape, data, rule)
     elif shape.is_linear_formula:
         start = _linear_solution(shape, data)
@@ -104,8 +108,10 @@ def _built_in(shape: Shape, data: Observations, rule: VarianceRule) -> Solution:
 
 
 def _searched(shape: Shape, data: Observations, rule: VarianceRule) -> Fits:
-    theta = replace(shape.model, start=None).search(data.target(shape.domain))
-    return _fit(shape.starting_at(np.nan_to_num(theta)), data, rule)
+    unstarted = replace(shape.model, start=None)  # which may list its parameters in another order
+    order = unstarted.parameters(len(shape.domain)) if hasattr(unstarted, "parameters") else shape.names
+    found = dict(zip(order, np.nan_to_num(unstarted.search(data.target(shape.domain))), strict=True))
+    return _fit(shape.starting_at(np.array([found[name] for name in shape.names])), data, rule)
 
 
 def _from_start(shape: Shape, data: Observations, rule: VarianceRule, may_stop_early: bool) -> Solution:
@@ -113,14 +119,57 @@ def _from_start(shape: Shape, data: Observations, rule: VarianceRule, may_stop_e
     own = _fit(shape, data, rule)
     if own.status[0] == CAPPED and may_stop_early:
         return Solution(shape, own)
-    if _is_determined(shape, own) and own.rss[0] <= _POOR * _squares_about_mean(data):
+    sample = data
+    if len(data.y) > _PILOT_ROWS and _is_rowwise(shape):
+        sample = data.take(np.unique(np.random.default_rng(0).integers(len(data.y), size=_PILOT_ROWS // 5)))
+    is_near = _starts_near(shape, sample)
+    # A start that is near an alias asks for it, as when a known frequency is undersampled.
+    own_wiggle = 0.0 if is_near or own.status[0] == NOT_FINITE else _wiggle(shape, own, data)
+    if _is_determined(shape, own) and own_wiggle < _ALIASED and _is_convincing(shape, own, sample, is_near):
         return Solution(shape, own)
     found = _searched(shape, data, rule)
-    if not _improves(found, own, data):
+    if _improves(found, own, data):
+        faults = {NOT_FINITE: "the model is not finite", CONVERGED: "the fit was worse"}
+        fault = faults.get(own.status[0], "it did not converge")
+    elif own_wiggle >= _ALIASED and not _improves(own, found, data) and _wiggle(shape, found, data) < 0.9 * own_wiggle:
+        fault = "the curve swung between the rows"
+    else:
         return Solution(shape, own)
-    faults = {NOT_FINITE: "the model is not finite", CONVERGED: "the fit was worse"}
-    fault = faults.get(own.status[0], "it did not converge")
     return Solution(shape, found, (f"From the start given {fault}, so another was found by a search.",))
+
+
+def _is_rowwise(shape: Shape) -> bool:
+    return getattr(shape.model, "is_rowwise", True)
+
+
+def _residuals(shape: Shape, theta: Array, data: Observations) -> Array:
+    return (data.y - shape.values(theta, data.x)) * data.scale
+
+
+def _starts_near(shape: Shape, data: Observations) -> bool:
+    """Whether the curve at the start already explains half of the variance."""
+    with np.errstate(all="ignore"):
+        residuals = _residuals(shape, np.array([shape.model.start[name] for name in shape.names], float), data)
+        return bool(residuals @ residuals <= 0.5 * _squares_about_mean(data))
+
+
+def _is_convincing(shape: Shape, fits: Fits, data: Observations, started_near: bool) -> bool:
+    """Whether the fit explains much and leaves only noise. One from a distant start must show that more clearly."""
+    residuals = _residuals(shape, fits.theta[0], data)
+    rss, total = residuals @ residuals, _squares_about_mean(data)
+    if rss <= 1e-16 * total:
+        return True
+    if rss > _POOR * total:
+        return False
+    if len(residuals) - len(shape.names) < _FEW_DF and rss > (0.05 if started_near else 0.001) * total:
+        return False
+    return pattern(data.x, residuals) < (2.5 if started_near else 1.5)
+
+
+def _wiggle(shape: Shape, fits: Fits, data: Observations) -> float:
+    if not _is_rowwise(shape):
+        return 0.0
+    return float(wiggle(lambda x: shape.values(fits.theta[0], x)[None], data.x[:_PILOT_ROWS])[0])
 
 
 def _squares_about_mean(data: Observations) -> float:

@@ -1,61 +1,121 @@
-"""Finding a formula's best fit when no good start is known."""
+"""Finding a model's best fit when no good start is known."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from simstudy.models.guessing import aimed_guesses, guesses
+from simstudy.models.landscape import Landscape
 from simstudy.models.model import Target
-from simstudy.models.nonlinear import NonlinearModel
-from simstudy.numerics.arrays import Array, evenly_spaced
-from simstudy.numerics.fits import Fits
+from simstudy.models.roles import Roles
+from simstudy.models.ties import are_tied, plainest
+from simstudy.numerics.arrays import Array
 
-_MOST_ROWS = 300  # the wide search sees no more of the data than this
-_WORK = 3e6  # starts × rows × p², which holds the wide search to a fraction of a second
+_WIDE_ROWS = 200  # guesses are tried on about this many rows,
+_NARROW_ROWS = 3000  # and the best of them are compared on this many
+_WORK = 6e5  # a round's descents × rows × p², which holds the search to a fraction of a second
+_MOST_ROUNDS = 12
 
 
-def search_start(model: NonlinearModel, target: Target, given: Array | None = None) -> Array:
-    """Short descents from many random starts, then long ones from the best; the same every time.
+def search_start(model: Any, target: Target, given: Array | None = None) -> Array:
+    """The best parameters (p,) that can be found; the same every time, and in whatever order they are listed.
 
-    A start that is `given` (1, p) wins unless the search clearly beats it.
+    A start that is `given` (1, p), in the model's order, wins unless the search clearly beats it.
     """
-    p = model.compiled(target.x.shape[1]).p
     if given is not None:
         own = model.descend(target, given, 2000, 1e-22)
-        if own.rss[0] <= 1e-24 * (target.y**2 @ target.weights):
+        if are_tied(own.rss, 0.0, target)[0]:
             return own.theta[0]
-    sample = thinned(target)
-    count = int(np.clip(_WORK / (len(sample.y) * p**2), 100, 1000))
-    wide = model.descend(sample, guesses(sample, count, p), 40, 1e-6)
-    narrow = model.descend(sample, wide.theta[:12], 1000, 1e-10)
-    best = model.descend(target, _most_positive(model, sample, narrow), 2000, 1e-22)
-    if given is not None and np.isfinite(own.rss[0]) and not best.rss[0] < 0.999 * own.rss[0]:
+    landscape = Landscape(model, target)
+    with np.errstate(all="ignore"):
+        sample = thinned(target, _NARROW_ROWS) if landscape.is_rowwise else target
+        roles = landscape.roles(sample)
+        thetas, rss = _explore(landscape, sample, roles)
+        theta = thetas[0]
+        if np.isfinite(rss[0]):
+            theta = plainest(landscape, sample, roles, thetas[are_tied(rss, rss[0], sample)])
+        thetas, rss = landscape.descend(target, theta[None], *((200, 1e-12) if landscape.is_slow else (2000, 1e-22)))
+    if given is not None and np.isfinite(own.rss[0]) and not rss[0] < 0.999 * own.rss[0]:
         return own.theta[0]
-    return best.theta[0]
+    return thetas[0, landscape.as_model]
 
 
-def _most_positive(model: NonlinearModel, target: Target, found: Fits) -> Array:
-    """Of the fits that tie for best, the one (1, p) with the fewest minus signs: a sin(bx), not -a sin(-bx)."""
-    unsigned = model.descend(target, np.abs(found.theta[:1]), 1000, 1e-10)
-    thetas, rss = np.vstack([found.theta, unsigned.theta]), np.r_[found.rss, unsigned.rss]
-    ties = rss <= found.rss[0] * (1 + 1e-8) + 1e-26 * (target.y**2 @ target.weights)
-    return thetas[[np.argmin(np.where(ties, np.sum(thetas < 0, axis=1), np.inf))]]
+def _explore(landscape: Landscape, target: Target, roles: Roles) -> tuple[Array, Array]:
+    """Rounds of guesses, short descents from the best and long ones from the best of those, until none gains.
+
+    Returns the fits (k, p) and their sums of squares (k,), best first.
+    """
+    rng, p, is_slow = np.random.default_rng(0), landscape.p, landscape.is_slow
+    descents = 10 if is_slow else int(np.clip(_WORK / (min(len(target.y), _WIDE_ROWS) * p**2), 30, 100))
+    count, kept, steps = (200, 2, 100) if is_slow else (400, 5, 400)
+    thetas, rss, idle = np.empty((0, p)), np.empty(0), 0
+    residuals = target.y - np.median(target.y)
+    for _ in range(_MOST_ROUNDS // 2 if is_slow else _MOST_ROUNDS):
+        sample = thinned(target, _WIDE_ROWS, residuals, rng) if landscape.is_rowwise else target
+        starts = _starts(landscape, target, residuals, roles, thetas[np.isfinite(rss)], count, rng)
+        starts, misfit = landscape.with_linear_solved(sample, starts, roles)
+        # The closest guesses are often alike, so a third of the descents begin at others.
+        ranked = np.argsort(misfit, kind="stable")[: max(np.isfinite(misfit).sum(), 1)]
+        chosen = np.union1d(ranked[: 2 * descents // 3], rng.choice(ranked, descents // 3))
+        wide, _ = landscape.descend(sample, starts[chosen], 30, 1e-5)
+        found, found_rss = landscape.descend(target, np.vstack([wide[:kept], thetas[:1]]), steps, 1e-11)
+        idle = idle + 1 if len(rss) and np.isfinite(rss[0]) and not found_rss[0] < 0.999 * rss[0] else 0
+        order = np.argsort(np.r_[rss, found_rss], kind="stable")
+        thetas, rss = np.vstack([thetas, found])[order], np.r_[rss, found_rss][order]
+        if np.isfinite(rss[0]):
+            residuals = np.nan_to_num(target.y - landscape.curves(thetas[:1], target.x)[0])
+        patience = 1 + (p > 3) + 2 * (pattern(target.x, residuals * np.sqrt(target.weights)) > 2)
+        if idle >= patience or are_tied(rss, 0.0, target)[0]:
+            break
+    return thetas, rss
 
 
-def thinned(target: Target) -> Target:
-    """A few hundred rows, spread evenly. They are sorted, so that the order of the data does not matter."""
-    order = np.lexsort((target.y, *target.x.T))
-    rows = order[evenly_spaced(len(order), _MOST_ROWS)]
-    return replace(target, x=target.x[rows], y=target.y[rows], weights=target.weights[rows])
+def _starts(
+    landscape: Landscape,
+    target: Target,
+    residuals: Array,
+    roles: Roles,
+    found: Array,
+    count: int,
+    rng: np.random.Generator,
+) -> Array:
+    """Guesses (count, p) within the bounds. Half keep part of a fit already `found`, as one peak of several."""
+    p, lower, upper = landscape.p, landscape.lower, landscape.upper
+    starts = aimed_guesses(target, residuals, roles, count, rng)
+    starts[: count // 5] = guesses(target, count // 5, p, rng)
+    if len(found):
+        parents = found[(min(len(found), 10) * rng.random(count // 2) ** 3).astype(int)]
+        stays = rng.random(parents.shape) < rng.uniform(0.3, 0.8, (len(parents), 1))
+        changes = ~np.delete(stays, roles.linear, axis=1).all(axis=1, keepdims=True)
+        starts[-len(parents) :] = np.where(stays & changes, parents, starts[-len(parents) :])
+    starts = np.nan_to_num(starts, nan=1.0, posinf=1.0, neginf=-1.0)
+    between = lower + (upper - lower) * rng.random(starts.shape)
+    reflected = np.where(starts < lower, 2 * lower - starts, 2 * upper - starts)
+    return np.where((lower <= starts) & (starts <= upper), starts, np.where(np.isfinite(between), between, reflected))
 
 
-def guesses(target: Target, count: int, p: int) -> Array:
-    """Starts (count, p) of the sizes that parameters tend to have: 1, y, x, 1/x and y/x."""
-    rng = np.random.default_rng(0)
-    x = target.x[rng.integers(len(target.x), size=(count, p)), rng.integers(target.x.shape[1], size=(count, p))]
-    x = np.where(np.isfinite(x) & (x != 0), x, 1.0)
-    y = rng.choice(target.y, size=(count, p))
-    sizes = np.choose(rng.integers(6, size=(count, p)), [1.0, 1.0, y, x, 1 / x, y / x])
-    signs = np.where(rng.random((count, p)) < rng.choice([0, 0.4], size=(count, 1)), -1, 1)
-    starts = signs * sizes * np.exp(rng.normal(size=(count, p)) * rng.choice([0.1, 1], size=(count, p)))
-    starts[0] = 1.0
-    return starts
+def pattern(x: Array, residuals: Array) -> float:
+    """How alike the residuals of neighbouring rows are, along any input: about standard normal for pure noise."""
+    ordered = residuals[np.argsort(x, axis=0, kind="stable")]
+    likeness = 1 - np.sum(np.diff(ordered, axis=0) ** 2, axis=0).min() / (2 * residuals @ residuals or np.inf)
+    return float(likeness * np.sqrt(len(residuals)))
+
+
+def thinned(
+    target: Target, most: int = _WIDE_ROWS, residuals: Array | None = None, rng: np.random.Generator | None = None
+) -> Target:
+    """At most so many rows that stand for all, with a third of them where the residuals are, as on a narrow peak.
+
+    They are sorted, so that the order of the data does not matter, and unevenly spaced, so that waves have no aliases.
+    """
+    rows = np.lexsort((target.y, *target.x.T))
+    weights = target.weights[rows]
+    if len(rows) > most:
+        errors = weights * (target.y - np.median(target.y) if residuals is None else residuals)[rows] ** 2
+        density = 2 + np.nan_to_num(errors / errors.mean()) if errors.any() else np.ones(len(rows))
+        measure = np.cumsum(density) * most / density.sum()
+        marks = np.arange(most) + (rng or np.random.default_rng(0)).random(most)
+        picked, times = np.unique(np.searchsorted(measure[:-1], marks), return_counts=True)
+        rows, weights = rows[picked], weights[picked] * times * density.sum() / (most * density[picked])
+    return replace(target, x=target.x[rows], y=target.y[rows], weights=weights)

@@ -1,0 +1,85 @@
+"""Starts worth trying: in the data's own units, and aimed at what the best fit so far leaves unexplained."""
+
+import numpy as np
+
+from simstudy.models.model import Target
+from simstudy.models.roles import Roles
+from simstudy.numerics.arrays import Array
+
+
+def guesses(target: Target, count: int, p: int, rng: np.random.Generator | None = None) -> Array:
+    """Starts (count, p) of the sizes that parameters tend to have: 1, y, x, 1/x and y/x."""
+    rng = rng or np.random.default_rng(0)
+    x = target.x[rng.integers(len(target.x), size=(count, p)), rng.integers(target.x.shape[1], size=(count, p))]
+    x = np.where(np.isfinite(x) & (x != 0), x, 1.0)
+    y = rng.choice(target.y, size=(count, p))
+    sizes = np.choose(rng.integers(6, size=(count, p)), [1.0, 1.0, y, x, 1 / x, y / x])
+    starts = _signs(rng, count, p) * sizes * np.exp(rng.normal(size=(count, p)) * rng.choice([0.1, 1], size=(count, p)))
+    starts[0] = 1.0
+    return starts
+
+
+def aimed_guesses(target: Target, residuals: Array, roles: Roles, count: int, rng: np.random.Generator) -> Array:
+    """Starts (count, p) that suit each parameter's role. A parameter with no known role tries them all."""
+    p = len(roles.y_powers)
+    shape = (count, p)
+    starts = np.exp(rng.normal(size=shape))
+    known = {c: role for c, role in roles.inputs.items() if role.powers is not None}
+    places = {c: _places(column, residuals, target.weights, shape, rng) for c, column in enumerate(target.x.T)}
+    lengths = {c: _lengths(column, residuals, shape, rng) for c, column in enumerate(target.x.T)}
+    for c, role in known.items():
+        assert role.powers is not None
+        starts[:, role.powers != 0] = 1.0
+    for c, role in known.items():
+        from_zero = (rng.random(shape) < 0.4) & (places[c] != 0) & (role.positions is None)
+        starts *= np.where(from_zero, np.abs(places[c]), lengths[c]) ** role.powers
+    starts *= _signs(rng, count, p) * np.abs(rng.choice(target.y, shape)) ** roles.y_powers
+    if not known:
+        c = int(rng.integers(target.x.shape[1]))
+        kinds = [starts, places[c], places[c], lengths[c], lengths[c], 1 / lengths[c], np.log(np.abs(places[c]))]
+        starts = np.choose(rng.integers(len(kinds), size=shape), kinds)
+    for c, role in roles.inputs.items():
+        if role.positions is not None:
+            starts = np.where(role.positions != 0, role.positions * places[c], starts)
+            for j, k in np.argwhere(role.phases):
+                assert role.powers is not None
+                starts[:, j] += role.phases[j, k] * starts[:, k] ** -role.powers[k] * places[c][:, j]
+    return starts
+
+
+def _signs(rng: np.random.Generator, count: int, p: int) -> Array:
+    return np.where(rng.random((count, p)) < rng.choice([0, 0.4], size=(count, 1)), -1.0, 1.0)
+
+
+def _places(x: Array, residuals: Array, weights: Array, shape: tuple[int, int], rng: np.random.Generator) -> Array:
+    """Values of x, mostly where the residuals are large, and now and then beyond the data."""
+    errors = weights * residuals**2
+    measure = np.cumsum(errors / (errors.mean() or 1) + 0.5)
+    inside = x[np.searchsorted(measure, rng.random(shape) * measure[-1])]
+    away = np.ptp(x) * rng.normal(size=shape) * np.where(rng.random(shape) < 0.15, np.exp(rng.normal(size=shape)), 3e-3)
+    return inside + away
+
+
+def _lengths(x: Array, residuals: Array, shape: tuple[int, int], rng: np.random.Generator) -> Array:
+    """Distances along x: from the rows' spacing to beyond their span, and the periods of waves in the residuals."""
+    levels = np.unique(x[np.isfinite(x)])
+    if len(levels) < 2:
+        return np.ones(shape)
+    span, gap = np.ptp(levels), float(np.median(np.diff(levels)))
+    lengths = np.exp(rng.uniform(np.log(min(gap, span / 30)), np.log(2 * span), shape))
+    periods = _periods((x - levels[0]) / span, residuals, min(span / gap, 4096))
+    if not len(periods):
+        return lengths
+    waves = span * periods[(len(periods) * rng.random(shape) ** 2).astype(int)] / rng.choice([1, 2 * np.pi], shape)
+    return np.where(rng.random(shape) < 0.35, waves, lengths)
+
+
+def _periods(x: Array, residuals: Array, gaps: float) -> Array:
+    """The periodogram's highest peaks, for x in [0, 1]. None is shorter than two gaps between rows."""
+    x = np.clip(np.nan_to_num(x), 0, 1)
+    detrended = residuals - np.polynomial.Polynomial.fit(x, residuals, 1)(x)
+    cells = 1 << int(np.ceil(np.log2(4 * gaps)))
+    binned = np.bincount(np.rint(x * cells).astype(int), detrended)
+    power = np.abs(np.fft.rfft(binned, 8 * cells))[: int(4 * gaps) + 1]
+    peaks = 1 + np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]))
+    return 8 / peaks[np.argsort(-power[peaks])[:5]]

@@ -152,7 +152,11 @@ class Function:
     def _fit_rows(self, setting: Setting, start: Array, batch: Batch) -> Fits:
         start = start if batch.start is None else batch.start
         designs: Any = [setting.x] if batch.x is None else batch.x
-        fits = stack([self._fit(setting, designs[row % len(designs)], batch.y[row], start) for row in batch.wanted])
+        weights: Any = [setting.root_weights] if batch.root_weights is None else batch.root_weights
+        settings = {row: replace(setting, root_weights=weights[row % len(weights)]) for row in batch.wanted}
+        fits = stack(
+            [self._fit(own, designs[row % len(designs)], batch.y[row], start) for row, own in settings.items()]
+        )
         return fits if batch.detail else replace(fits, detail=None)
 
     def _fit(self, setting: Setting, x: Array, y: Array, start: Array) -> Fits:
@@ -171,13 +175,14 @@ class Function:
         residuals = (y - values[: len(x)]) * scale
         fits = tangent.fit(residuals[None], detail=True)
         assert fits.detail
-        rss = np.array([residuals @ residuals])
+        rss, weightless = np.array([residuals @ residuals]), int(np.sum(scale == 0))
         return replace(
             fits,
             theta=theta[None],
             prediction=values[None, len(x) :],
             rss=rss,
-            multiplier=setting.rule.multiplier(rss, fits.df, len(x)),
+            df=fits.df - weightless,
+            multiplier=setting.rule.multiplier(rss, fits.df - weightless, len(x) - weightless),
             status=np.array([status]),
             iterations=np.array([steps]),
             detail=replace(fits.detail, residuals=residuals[None]),

@@ -1,6 +1,7 @@
 """Fitting a model that is linear in its parameters, f(x) = Σ θⱼ φⱼ(x)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -95,11 +96,16 @@ class LinearModel(Penalised):
             basis,
             at_points,
             setting.rule,
-            least_scale=typical * (np.sqrt(len(x)) if weights is None else np.linalg.norm(weights)),
+            least_scale=typical * _root_of_total_weight(weights, len(x)),
             penalty_root=self.penalty_root(basis if weights is None else basis * weights, domain),
             root_weights=weights,
         )
-        return OnDesign(fitted)
+        return OnDesign(fitted, partial(self._reweighted, setting, at_points, typical, x))
+
+    def _reweighted(self, setting: Setting, at_points: Array, typical: Array, x: Array, batch: Batch) -> Fits:
+        """Replicates with weights of their own share no factorisation, just as if their designs differed."""
+        designs = np.broadcast_to(x, (len(batch.y), *x.shape))
+        return self._on_own_designs(setting, at_points, typical)(replace(batch, x=designs))
 
     def _on_own_designs(self, setting: Setting, at_points: Array, typical: Array) -> Fitter:
         """The fitter of batches in which each replicate has a design of its own."""
@@ -110,7 +116,7 @@ class LinearModel(Penalised):
 
         def fit(batch: Batch) -> Fits:
             assert batch.x is not None
-            x, y = batch.take(batch.x), batch.take(batch.y)
+            x, y, weights = batch.take(batch.x), batch.take(batch.y), batch.wanted_weights
             parts = [
                 fit_batch(
                     kernel,
@@ -122,7 +128,8 @@ class LinearModel(Penalised):
                     rule=setting.rule,
                     detail=batch.detail,
                     residuals=batch.detail,
-                    linear_scale=typical * np.sqrt(setting.n),
+                    linear_scale=typical * _root_of_total_weight(setting.root_weights, setting.n),
+                    root_weights=None if weights is None else weights[first : first + step],
                 )
                 for first in range(0, len(y), step)
             ]
@@ -131,12 +138,19 @@ class LinearModel(Penalised):
         return fit
 
 
+def _root_of_total_weight(root_weights: Array | None, n: int) -> float:
+    return float(np.sqrt(n) if root_weights is None else np.linalg.norm(root_weights))
+
+
 @dataclass(frozen=True)
 class OnDesign:
     """The fitter of a linear model on a fixed design, whose weights on y are known."""
 
     smoother: Smoother
+    reweighted: Fitter  # for a batch that brings its own weights
 
     def __call__(self, batch: Batch) -> Fits:
+        if batch.root_weights is not None:
+            return self.reweighted(batch)
         fits = self.smoother.fit(batch.y, batch.detail, batch.detail or not batch.lean)
         return fits if len(batch.wanted) == len(batch.y) else take_rows(fits, batch.rows)

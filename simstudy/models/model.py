@@ -56,10 +56,21 @@ class Batch:
     start: Array | None = None  # (p,), in place of the model's own starts
     detail: bool = False
     lean: bool = False  # no need for residuals with the detail, nor for parameters without it
+    root_weights: Array | None = None  # √w (B, n), in place of the setting's; a row of weight 0 does not count
 
     @property
     def wanted(self) -> range:
         return range(len(self.y))[self.rows or slice(None)]
+
+    @property
+    def wanted_weights(self) -> Array | None:
+        return None if self.root_weights is None else self.take(self.root_weights)
+
+    @property
+    def observed(self) -> int | Integers:
+        """How many observations count in each wanted row."""
+        weights = self.wanted_weights
+        return self.y.shape[1] if weights is None else np.count_nonzero(weights, axis=1)
 
     def take(self, array: Array) -> Array:
         """The wanted rows of an array that has one row per replicate, or one for all."""

@@ -141,6 +141,7 @@ class NonlinearModel(Penalised):
                 rule=setting.rule,
                 detail=batch.detail,
                 residuals=batch.detail and not batch.lean,
+                root_weights=batch.wanted_weights,
             )
 
         return fit

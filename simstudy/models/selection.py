@@ -40,13 +40,16 @@ def bind(model: Any, setting: Setting) -> Fitter:
     """
     if not getattr(model, "select", None):
         return model.bind(setting)
-    options, price = candidates(model), 2.0 if model.select == "aic" else np.log(setting.n)
-    return partial(_fit_and_choose, [each.size for each in options], [each.bind(setting) for each in options], price)
+    options = candidates(model)
+    return partial(
+        _fit_and_choose, [each.size for each in options], [each.bind(setting) for each in options], model.select
+    )
 
 
-def _fit_and_choose(sizes: list[int], fitters: list[Fitter], price: float, batch: Batch) -> Fits:
+def _fit_and_choose(sizes: list[int], fitters: list[Fitter], criterion: str, batch: Batch) -> Fits:
     y = batch.take(batch.y)
-    count, n = y.shape
+    count, n = len(y), batch.observed
+    price = 2.0 if criterion == "aic" else np.log(n)
     round_off = 1e-28 * np.einsum("bn,bn->b", y, y) + 1e-300  # exact fits tie, and the smallest wins
     chosen: dict[str, Any] = {}
     least = np.full(count, np.inf)

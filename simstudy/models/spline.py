@@ -1,7 +1,7 @@
 """The penalised cubic regression spline."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -123,7 +123,11 @@ class Spline(LinearModel):
     def _on_own_designs(self, setting: Setting, at_points: Array, typical: Array) -> Fitter:
         def dense(batch: Batch) -> Fits:
             assert batch.x is not None
-            fitters = (self._on_design(setting, at_points, typical, x) for x in batch.take(batch.x))
+            designs, weights = batch.take(batch.x), batch.wanted_weights
+            settings = (
+                [setting] * len(designs) if weights is None else [replace(setting, root_weights=w) for w in weights]
+            )
+            fitters = (self._on_design(own, at_points, typical, x) for own, x in zip(settings, designs, strict=True))
             singles = (Batch(y[None], detail=batch.detail) for y in batch.take(batch.y))
             return stack([fitter(single) for fitter, single in zip(fitters, singles, strict=True)])
 
@@ -135,7 +139,8 @@ class Spline(LinearModel):
         penalty = Band(first, np.ascontiguousarray(curvature))
         roughness = triangle(penalty, len(at_points), np.ones(len(first)), np.zeros(len(first)))
         even = lattice(max(min(setting.n, 5000), 2 * self.knots + 8), domain, ends=False)
-        guess = self.smoothing(self.basis(even, domain), domain) * setting.n / len(even)
+        total_weight = setting.n if setting.root_weights is None else float(np.sum(setting.root_weights**2))
+        guess = self.smoothing(self.basis(even, domain), domain) * total_weight / len(even)
         band = partial(self._band, limits=domain[0])
         smoothing = Smoothing(roughness, float(self.size), guess)
         return partial(_fit_banded, band, band(setting.points[:, 0]), smoothing, setting.rule, dense)
@@ -152,16 +157,23 @@ def _fit_banded(
     order = np.argsort(x, axis=1, kind="stable")
     x, y = np.take_along_axis(x, order, axis=1), np.take_along_axis(y, order, axis=1)
     first, values = band(x.ravel())
+    values, weighted, weights = values.reshape(*x.shape, WIDTH), y, batch.wanted_weights
+    if weights is not None:
+        weights = np.take_along_axis(weights, order, axis=1)
+        values, weighted = values * weights[..., None], y * weights
     results = []
     for row, columns in enumerate(first.reshape(x.shape)):
-        design = Band(columns, values.reshape(*x.shape, WIDTH)[row])
-        result = fit_spline(design, y[row], points, smoothing, rule.compiled_power)
+        kept = slice(None) if weights is None else weights[row] > 0
+        result = fit_spline(
+            Band(columns[kept], values[row, kept]), weighted[row, kept], points, smoothing, rule.compiled_power
+        )
         if np.isnan(result.q):
-            fits = dense(Batch(y[row, None], x=x[row, None, :, None]))
+            own = None if weights is None else weights[row, None]
+            fits = dense(Batch(y[row, None], x=x[row, None, :, None], root_weights=own))
             result = SplineFit(*(getattr(fits, name)[0] for name in SplineFit._fields))
         results.append(result)
     theta, prediction, unit, rss, q, df = map(np.array, zip(*results, strict=True))
     status = np.where(np.isfinite(rss), CONVERGED, NOT_FINITE)
     return Fits(
-        theta, prediction, unit, rule.multiplier(rss, df, x.shape[1]), rss, q, df, status, np.zeros_like(status)
+        theta, prediction, unit, rule.multiplier(rss, df, batch.observed), rss, q, df, status, np.zeros_like(status)
     )

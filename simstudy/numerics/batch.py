@@ -23,12 +23,14 @@ def fit_batch(
     detail: bool = False,
     residuals: bool = False,
     linear_scale: Array | None = None,
+    root_weights: Array | None = None,
 ) -> Fits:
     """Fit each row of y (B, n), keeping the best of k starts, and predict at points (d, m).
 
     x is (B, d, n) and starts (B, k, p); either may have one entry that all fits share.
     `detail` keeps each fit's root, and `residuals` its residuals and leverages too.
     `linear_scale` (p,), the least scale of each column, declares the model linear: one exact step solves it.
+    `root_weights` (B, n) replace the objective's. A row of weight 0 among them is no observation, but must be finite.
     """
     (count, n), p, m = y.shape, starts.shape[2], points.shape[1]
     kept = count if detail else 1  # without detail, every fit reuses one slot
@@ -54,6 +56,7 @@ def fit_batch(
     request = Request(
         frozen(points),
         frozen(at_start),
+        frozen(objective.root_weights[None] if root_weights is None else root_weights),
         frozen(np.zeros(p) if linear_scale is None else linear_scale),
         linear_scale is not None,
         rule.compiled_power,
@@ -61,14 +64,16 @@ def fit_batch(
         bool(residuals),
     )
     fit_all(kernel, objective, request, frozen(x), frozen(y), frozen(starts), out)
+    observed = n if root_weights is None else np.count_nonzero(root_weights, axis=1)
+    df = out.df if root_weights is None else out.df - (n - observed)
     return Fits(
         theta=out.theta,
         prediction=out.prediction,
         unit_variance=out.unit_variance,
-        multiplier=rule.multiplier(out.rss, out.df, n),
+        multiplier=rule.multiplier(out.rss, df, observed),
         rss=out.rss,
         q=out.q,
-        df=out.df,
+        df=df,
         status=out.status,
         iterations=out.iterations,
         detail=Detail(out.residuals, out.leverage, out.root, out.rank, out.column_scale) if detail else None,

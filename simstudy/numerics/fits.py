@@ -36,7 +36,7 @@ class VarianceRule:
         """`leverage_power` for compiled code: negative for a constant scale."""
         return -1.0 if self.leverage_power is None else float(self.leverage_power)
 
-    def multiplier(self, rss: Array, df: Array, n: int) -> Array:
+    def multiplier(self, rss: Array, df: Array, n: int | Integers) -> Array:
         """The factor (B,) on each fit's unit variance; NaN where no residual is left to estimate it."""
         if self.scale == "known":
             return np.full(len(rss), self.sigma**2)

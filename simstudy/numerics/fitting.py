@@ -17,7 +17,7 @@ from simstudy.numerics.delta import (
 from simstudy.numerics.factor import cholesky, copy, explained, gram, orthogonalise, padded, row_dot, solve, to_lower
 from simstudy.numerics.fits import CONVERGED, NOT_FINITE
 from simstudy.numerics.jit import jit, jit_inner, jit_merged
-from simstudy.numerics.problem import Kernel, Objective, Workspace, linearise, workspace
+from simstudy.numerics.problem import Kernel, Objective, Workspace, linearise, with_weights, workspace
 from simstudy.numerics.solver import minimise
 from simstudy.numerics.vectors import LANES, broadcast, first_lanes, load, load_cut, store_cut, total, where
 
@@ -27,6 +27,7 @@ _WELL_CONDITIONED = 1e4  # a squared condition number below it leaves the normal
 class Request(NamedTuple):
     points: Array  # (d, m)
     at_start: Array  # the kernel's output at a start that all fits share, or no rows
+    root_weights: Array  # √w (B, n), or one row for all fits, which may be empty
     least_scale: Array  # (p,)
     linear: bool
     leverage_power: float  # negative for a constant noise scale
@@ -76,7 +77,7 @@ def fit_all(
 @jit_inner
 def _fit_each(
     kernel: Kernel,
-    objective: Objective,
+    shared: Objective,
     request: Request,
     x: Array,
     y: Array,
@@ -86,8 +87,9 @@ def _fit_each(
 ) -> None:
     (count, n), p, m = y.shape, starts.shape[2], request.points.shape[1]
     work, candidate, at_points, spare, hat_basis = buffers
-    needs_hat, rows = len(hat_basis) > 0, n + (p if objective.penalty > 0.0 else 0)
+    needs_hat, rows = len(hat_basis) > 0, n + (p if shared.penalty > 0.0 else 0)
     for b in range(count):
+        objective = with_weights(shared, request.root_weights[_own(request.root_weights, b)])
         inputs, response, theta, slot = x[_own(x, b)], y[b], out.theta[b], _own(out.root, b)
         root, scale = out.root[slot], out.column_scale[slot]
         best, status, iterations, linearised = math.inf, NOT_FINITE, 0, False

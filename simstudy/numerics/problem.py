@@ -55,6 +55,12 @@ def objective(
     )
 
 
+@jit_merged
+def with_weights(objective: Objective, root_weights: Array) -> Objective:
+    shape, scratch_rows, _, penalty, lower, upper, scaled_damping, max_iter, tol = objective
+    return Objective(shape, scratch_rows, root_weights, penalty, lower, upper, scaled_damping, max_iter, tol)
+
+
 class Workspace(NamedTuple):
     """Memory for one fit at a time."""
 

@@ -46,6 +46,7 @@ class Smoother:
             scales = None if power is None else residuals * noise_scale(1.0, self.leverage, power)
             unit = unit if scales is None else self._sandwich(scales)
             kept = self._detail(residuals, scales) if detail else None
+        n = n if self.root_weights is None else int(np.count_nonzero(self.root_weights))
         df = np.full(count, n - self.shrinkage @ (2 - self.shrinkage))
         return Fits(
             theta=coordinates @ self.root[:rank] if parameters else np.empty((count, 0)),

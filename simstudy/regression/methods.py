@@ -108,7 +108,7 @@ class Bootstrap(Method):
         scales = residuals * noise_scale(1.0, frozen(fits.detail.leverage), 0.5)
         thetas = np.full((len(spread), self.resamples, fits.theta.shape[1] if batch.detail else 0), np.nan)
         for rows, bits in self._bits(batch):
-            if isinstance(fitter, OnDesign) and not batch.detail:
+            if isinstance(fitter, OnDesign) and not batch.detail and batch.root_weights is None:
                 spread[rows] = fitter.smoother.resampled_variance(bits, self.resamples, scales[rows])
                 continue
             for index, own_bits in enumerate(bits, rows.start):
@@ -116,9 +116,14 @@ class Bootstrap(Method):
                     continue
                 row, start = batch.wanted[index], fits.theta[index] if fits.theta.size else None
                 x = None if batch.x is None else batch.x[row % len(batch.x)][None]
-                fitted = batch.y[row] - residuals[index] / root_weights
-                noises = self._noises(own_bits, scales[index] / root_weights)
-                refits = [fitter(Batch(fitted + noise, x=x, start=start, lean=not batch.detail)) for noise in noises]
+                own = None if batch.root_weights is None else batch.root_weights[row]
+                divisor = root_weights if own is None else np.where(own > 0, own, 1.0)
+                fitted, refits = batch.y[row] - residuals[index] / divisor, []
+                for noise in self._noises(own_bits, scales[index] / divisor):
+                    held = None if own is None else np.broadcast_to(own, noise.shape)
+                    refits.append(
+                        fitter(Batch(fitted + noise, x=x, start=start, lean=not batch.detail, root_weights=held))
+                    )
                 spread[index] = _variance_over(refits)
                 if batch.detail:
                     thetas[index] = np.concatenate([each.theta for each in refits])

@@ -124,7 +124,7 @@ def test_text_in_rows_that_are_not_selected_does_no_harm(read):
         (CLEAN.replace("site", "dose"), "Columns 1 and 3 are both called `dose`"),
         (CLEAN.replace("1300,a", '1300,"a'), "quotation opened in row 3"),
         (b"PK\x03\x04 and no more", "not a workbook"),
-        (b"PAR1 and no more", "damaged Parquet"),
+        (FRAME.to_parquet()[:-20], "damaged Parquet"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\x81", "is not text"),
     ],
     ids=lambda value: str(value)[-24:].encode("ascii", "ignore").decode(),
@@ -137,3 +137,104 @@ def test_refusals_name_the_cause(read, content, message):
 def test_a_label_spelt_two_ways_is_refused(read):
     with pytest.raises(ss.InputError, match="both `north` and `North`"):
         read(CLEAN.replace("15,b", "15,North").replace(",b", ",north"), where="site == 'north'")
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="data.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return save
+
+
+BARE = "0.5,1022\n1.25,1300\n2,1710\n-3.5,15\n1500,250000\n"
+UNHEADED = {
+    "commas": BARE,
+    "spaces": BARE.replace(",", "  "),
+    "decimal commas": BARE.replace(",", ";").replace(".", ","),
+    "decimal commas and spaces": "0,5 1022,0\n1,25 1300,0\n2,0 1710,0\n-3,5 15,0\n1500,0 250000,0\n",
+    "byte-order mark": BARE.encode("utf-8-sig"),
+    "trailing commas": BARE.replace("\n", ",\n"),
+    "an empty first column": "," + BARE.strip().replace("\n", "\n,"),
+    "a title with the formula's words": "A scan of y against x\n\n" + BARE,
+    "a title and spaces": "Scan 3 of a sample\n" + BARE.replace(",", " "),
+    "a comment": "# y against x\n" + BARE.replace(",", " "),
+    "a padded title": "Scan\0\0\0 of quartz\0\0\0\r\n" + BARE + "\0\0\0",
+}
+
+
+@pytest.mark.parametrize("form", UNHEADED)
+def test_columns_with_no_header_are_x_and_y(saved, form):
+    fit = ss.fit("y ~ a + b*x", saved(UNHEADED[form]))
+    assert_clean(fit)
+    assert "no header, so its columns are called x and y" in str(fit)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_row_is_lost_as_a_header(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    values = rng.integers(-9999, 9999, (12, 3)) / 10 ** rng.integers(0, 3)
+    frame, path = pd.DataFrame(values), tmp_path / ("data.xlsx" if seed % 2 else "data.csv")
+    (frame.to_excel if seed % 2 else frame.to_csv)(path, header=False, index=False)
+    fit = ss.fit("y ~ a*x2 + b*x1", path)
+    assert_array_equal(fit.data.y, values[:, 2])
+    np.savetxt(tmp_path / "new.txt", values[:, :2])
+    for new in (path, tmp_path / "new.txt"):
+        np.testing.assert_allclose(fit.predict(new)["estimate"], values[:, 2] - fit.residuals, atol=1e-8)
+
+
+def test_a_first_row_with_a_gap_a_label_or_a_slip_is_data(saved):
+    assert ss.fit("y ~ a + b*x", saved("7,NA\n" + BARE)).n_dropped == 1
+    assert_clean(ss.fit("y ~ a + b*x2", saved("a," + BARE.strip().replace("\n", "\nb,"))))
+    with pytest.raises(ss.InputError, match=r"Row 1 has `<0\.1`"):
+        ss.fit("y ~ a + b*x", saved("7,<0.1\n" + BARE))
+
+
+def test_named_columns_are_not_renamed(saved):
+    with pytest.raises(ss.InputError, match="dose"):
+        ss.fit("y ~ a + b*x", saved("réponse,dose\n" + BARE))
+
+
+def test_a_header_of_numbers_that_the_model_names(saved, tmp_path):
+    pd.DataFrame({2019: X, 2020: Y}).to_excel(tmp_path / "years.xlsx", index=False)
+    for path in (saved("2019,2020\n" + BARE), tmp_path / "years.xlsx"):
+        fit = ss.fit("`2020` ~ a + b*`2019`", path)
+        assert_clean(fit)
+    assert len(fit.predict(saved("2019\n1\n2\n"))) == 2
+    assert len(fit.predict(saved("2018\n2019\n2020\n"))) == 3
+
+
+@pytest.mark.parametrize("delimiter", [" ", ",", "\t"])
+def test_a_header_behind_a_hash(read, tmp_path, delimiter):
+    np.savetxt(tmp_path / "data", FRAME, delimiter=delimiter, header=delimiter.join(FRAME), encoding="utf-8")
+    assert_clean(read(None))
+
+
+def test_new_rows_with_no_header(read, saved, caplog):
+    fit = read(CLEAN)
+    assert_array_equal(fit.predict(saved("1\n4\n12\n")), fit.predict([1, 4, 12]))
+    assert "no header, so its column is dose" in caplog.text
+    with pytest.raises(ss.InputError, match="which is which"):
+        fit.predict(saved(BARE))
+    with pytest.raises(ss.InputError, match="decimal marks"):
+        ss.fit("y ~ a + b*x", saved(BARE)).predict(saved("1,5\n2,5\n"))
+
+
+def test_nul_bytes_are_padding_only_outside_the_data(read):
+    assert_clean(read("Taken with\0\0\0,X1\0\0\r\n\0\0\0\r\n" + CLEAN.replace("site", "site\0\0") + "\0" * 9))
+    for content in (CLEAN.replace("1300", "13\0\x0000"), CLEAN.encode("utf-16-le"), CLEAN.encode("utf-16-be")):
+        with pytest.raises(ss.InputError, match="is not text"):
+            read(content)
+
+
+@pytest.mark.parametrize(("real", "named"), [("cp1252", "utf-8"), ("utf-8", "ascii"), ("utf-16", "utf-8")])
+def test_a_named_encoding_is_never_replaced(read, real, named):
+    assert_clean(read(CLEAN.encode(real), encoding=real))
+    with pytest.raises(ss.InputError, match=f"is not {named} text"):
+        read(CLEAN.encode(real), encoding=named)
+
+
+@pytest.mark.parametrize("name", ["PAR1", "PK", "PARE"])
+def test_a_name_that_begins_like_a_binary_file(saved, name):
+    assert_clean(ss.fit(f"y ~ a + b*{name}", saved(f"{name},y\n{BARE}Measured by {name}")))

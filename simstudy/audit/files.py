@@ -1,9 +1,9 @@
 """Reading CSV, TSV, Excel and Parquet files as people save them."""
 
-import codecs
 import csv
 import io
 import os
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice, zip_longest
@@ -13,13 +13,24 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from simstudy.audit.layout import HEAD, Row, count_filled, count_wanted, data_rows, header_row
+from simstudy.audit.layout import (
+    HEAD,
+    Layout,
+    Naming,
+    Row,
+    count_filled,
+    count_wanted,
+    data_rows,
+    find_layout,
+    is_number,
+    xy_names,
+)
 from simstudy.audit.table import Table, as_frame, loosely
 from simstudy.errors import InputError, one_of, unknown
 
 _DELIMITERS = ("\t", ";", "|", ",", " ")  # a tie goes to the earlier, which leaves the comma to be a decimal mark
-_PARQUET = b"PAR1"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # how .xlsx and .xls files begin
+_PADDING = re.compile(r"(?<=[^\0\r\n])\0+(?=[\r\n])|(?<![^\r\n])\0+(?=[^\W\d])")  # after a line, or before a word
 
 
 @dataclass(frozen=True)
@@ -34,37 +45,47 @@ class FileOptions:
         if self.decimal is not None:
             one_of("decimal", self.decimal, [".", ","])
         try:
-            codecs.lookup(self.encoding or "utf-8")
-        except LookupError:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, TypeError, ValueError):
             raise unknown("encoding", self.encoding, ["utf-8", "utf-16", "cp1250", "cp1251", "shift-jis"]) from None
 
 
-def load_table(data: Any, wanted: Collection[str], options: FileOptions, argument: str = "data") -> Table:
-    """A table from a path or from memory. The `wanted` names tell a header from a title, and sheets apart."""
+def load_table(
+    data: Any, wanted: Collection[str], options: FileOptions, argument: str = "data", naming: Naming = xy_names
+) -> Table:
+    """A table from a path or from memory.
+
+    The `wanted` names tell a header from a title, and sheets apart. `naming` names the columns if there is no header.
+    """
     if isinstance(data, str | os.PathLike):
-        return _read_file(Path(data), {loosely(each) for each in wanted}, options)
+        return _read_file(Path(data), {loosely(each) for each in wanted}, options, naming)
     return Table(as_frame(data, argument), options.decimal)
 
 
-def _read_file(path: Path, wanted: set[str], options: FileOptions) -> Table:
+def _read_file(path: Path, wanted: set[str], options: FileOptions, naming: Naming) -> Table:
     try:
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path} ({error.strerror}); name a CSV, TSV, Excel or Parquet file.") from None
-    if content.startswith(_PARQUET):
+    if _is_parquet(content):
         return Table(_parquet(content, path), options.decimal)
     if content.startswith(_WORKBOOKS):
         rows = _sheet(content, path, wanted, options.sheet)
-        top = header_row(rows, wanted, path)
-        header, body = rows[top], pd.DataFrame(rows[top + 1 :], dtype=object)
+        layout = find_layout(rows, wanted, naming, path)
+        body = pd.DataFrame(rows[layout.start :], dtype=object)
         usual_mark = None
     else:
         text = _decoded(content, path, options.encoding)
-        header, body, top, delimiter = _delimited(text, path, wanted)
+        layout, body, delimiter = _delimited(text, path, wanted, naming)
         usual_mark = "," if delimiter == ";" else "."
-    body.index += top + 2  # as an editor numbers the rows
-    frame, notes = data_rows(body, [str(cell).strip() for cell in header], path)
-    return Table(frame, options.decimal, usual_mark, notes)
+    body.index += layout.start + 1  # as an editor numbers the rows
+    frame, notes = data_rows(body, layout.header, path)
+    return Table(frame, options.decimal, usual_mark, layout.notes + notes)
+
+
+def _is_parquet(content: bytes) -> bool:
+    """PAR1 may be a column's name, so the control byte that follows it, or precedes the closing one, counts too."""
+    return content.startswith(b"PAR1") and (content[4:5] == b"\x15" or content.endswith(b"\0PAR1"))
 
 
 def _parquet(content: bytes, path: Path) -> pd.DataFrame:
@@ -94,6 +115,12 @@ def _sheet(content: bytes, path: Path, wanted: set[str], chosen: str | None) -> 
     best = [title for title, count in found.items() if count == most]
     if len(best) > 1 and most > 0:
         raise InputError(f"The sheets {', '.join(best)} of {path} all have those columns; choose one with `sheet`.")
+    if len(best) > 1:
+        best = [title for title in best if any(is_number(cell) for row in sheets[title][:HEAD] for cell in row)] or best
+    if len(best) > 1:
+        raise InputError(
+            f"None of the sheets {', '.join(best)} of {path} names those columns; choose one with `sheet`."
+        )
     return sheets[best[0]] if best else []
 
 
@@ -102,29 +129,41 @@ def _most_wanted(rows: Iterable[Row], wanted: set[str]) -> int:
 
 
 def _decoded(content: bytes, path: Path, encoding: str | None) -> str:
-    """A byte-order mark decides, then UTF-8, then Windows. Statistical guessers mistake short UTF-8 files."""
+    """With no encoding named: a byte-order mark, UTF-8, then Windows. Statistical guessers mistake short files."""
     from bs4.dammit import UnicodeDammit
 
-    named = [encoding] if encoding else []
-    text = UnicodeDammit(content or b" ", named, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
-    if "\0" in text:
-        raise InputError(f"{path} is not text in a usual encoding; save it as UTF-8, or set `encoding`.")
-    return text.strip("\ufeff\x1a")  # a byte-order mark, and the end-of-file mark of DOS
+    try:
+        if encoding:
+            text = content.decode(encoding)
+        else:
+            text = UnicodeDammit(content or b" ", user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    except UnicodeError as error:
+        raise InputError(f"{path} is not {encoding} text ({error}); correct it, or name its `encoding`.") from None
+    text = text.strip("\ufeff\x1a\0")  # a byte-order mark, the end-of-file mark of DOS, and padding
+    return _PADDING.sub("", text) if "\0" in text else text
 
 
-def _delimited(text: str, path: Path, wanted: set[str]) -> tuple[Row, pd.DataFrame, int, str]:
-    """The header, the rows below it, how many lie above it, and the delimiter."""
+def _delimited(text: str, path: Path, wanted: set[str], naming: Naming) -> tuple[Layout, pd.DataFrame, str]:
+    """The layout, the rows from its start on, and the delimiter."""
     lines = list(islice(io.StringIO(text[: 2**22], newline=None), HEAD))
     try:
         delimiter = max(_DELIMITERS, key=lambda each: _merit(_split(lines, each), wanted))
-        head = _split(lines, delimiter)
-        top = header_row(head, wanted, path)
-        body = _regular_rows(text, delimiter, top, len(head[top]))
+        layout = find_layout(_split(lines, delimiter), wanted, naming, path)
+        if text.count("\0") > "".join(lines[: layout.titles]).count("\0"):
+            raise InputError(f"{path} is not text in a usual encoding; save it as UTF-8, or set `encoding`.")
+        if not layout.has_header and len(wanted) == 1 and _may_be_one_column(lines[layout.start :]):
+            raise InputError(f"The commas in {path} could be decimal marks or part columns; add a row of column names.")
+        body = _regular_rows(text, delimiter, layout)
         if body is None:
-            body = _ragged_rows(text, delimiter, top)
+            body = _ragged_rows(text, delimiter, layout)
     except csv.Error as error:
         raise InputError(f"{path} cannot be read as a table ({error}); check its quotation marks.") from None
-    return head[top], body, top, delimiter
+    return layout, body, delimiter
+
+
+def _may_be_one_column(lines: list[str]) -> bool:
+    """Whether lines such as 1,5 could each be a single number."""
+    return any("," in line for line in lines) and all(re.fullmatch(r"\s*(-?\d+(,\d+)?)?\s*", line) for line in lines)
 
 
 def _split(lines: Iterable[str], delimiter: str) -> list[list[str]]:
@@ -133,24 +172,29 @@ def _split(lines: Iterable[str], delimiter: str) -> list[list[str]]:
     return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
 
 
-def _merit(rows: list[list[str]], wanted: set[str]) -> tuple[int, bool]:
-    """Of a delimiter: how many of the wanted names it finds, and then whether it splits most rows."""
+def _merit(rows: list[list[str]], wanted: set[str]) -> tuple[int, bool, bool]:
+    """Of a delimiter: how many of the wanted names it finds, whether it splits most rows, and into numbers alone.
+
+    Names count only if it splits off numbers too, since spaces find words such as `a` and `x` in any title.
+    """
     rows = [row for row in rows if count_filled(row)]
-    split = sum(len(row) > 1 for row in rows)
-    return _most_wanted(rows, wanted), split > len(rows) / 2
+    split = [row for row in rows if len(row) > 1]
+    numbers = [[is_number(cell) for cell in row if cell] for row in split]
+    names = _most_wanted(rows, wanted) if sum(map(any, numbers)) > 1 else 0
+    return names, len(split) > len(rows) / 2, sum(map(all, numbers)) > len(rows) / 2 and not names
 
 
-def _regular_rows(text: str, delimiter: str, top: int, width: int) -> pd.DataFrame | None:
+def _regular_rows(text: str, delimiter: str, layout: Layout) -> pd.DataFrame | None:
     """The quick way, for rows that are all as wide as the header and hold no quotation marks."""
     from pyarrow import csv as arrow
 
-    content, columns = text.encode(), [str(index) for index in range(width)]
+    content, columns = text.encode(), [str(index) for index in range(len(layout.header))]
     if delimiter == " " or b'"' in content:
         return None
     try:
         table = arrow.read_csv(
             pa.BufferReader(content),
-            arrow.ReadOptions(skip_rows=top + 1, column_names=columns),
+            arrow.ReadOptions(skip_rows=layout.start, column_names=columns),
             arrow.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
             arrow.ConvertOptions(column_types=dict.fromkeys(columns, pa.string())),
         )
@@ -159,12 +203,12 @@ def _regular_rows(text: str, delimiter: str, top: int, width: int) -> pd.DataFra
     return table.to_pandas()
 
 
-def _ragged_rows(text: str, delimiter: str, top: int) -> pd.DataFrame:
+def _ragged_rows(text: str, delimiter: str, layout: Layout) -> pd.DataFrame:
     """The rows below the header, padded to the widest. A quotation left open would swallow rows, so it is refused."""
     rows = _split(io.StringIO(text, newline=None), delimiter)
-    width = len(rows[top])
+    top, width = layout.titles, len(layout.header)
     for number, row in enumerate(rows[top:], start=top + 1):
         if any("\n" in cell and cell.count(delimiter) >= width for cell in row):
             raise csv.Error(f"a quotation opened in row {number} runs over other rows")
-    columns = zip_longest(*rows[top + 1 :], fillvalue="")
+    columns = zip_longest(*rows[layout.start :], fillvalue="")
     return pd.DataFrame(dict(enumerate(columns)), dtype="string")

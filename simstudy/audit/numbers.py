@@ -8,14 +8,14 @@ import pyarrow.compute as pc
 from simstudy.numerics.arrays import Array
 
 OTHER_MARK = {".": ",", ",": "."}
-_MISSING = ("", "na", "n/a", "n.a.", "nan", "null", "none", "<na>", "#n/a", "\\n", "-", "--", "–", "—", ".", "?")
+MISSING = ("", "na", "n/a", "n.a.", "nan", "null", "none", "<na>", "#n/a", "\\n", "-", "--", "–", "—", ".", "?")
 _SPACING = " '’\u00a0\u202f\u2009"  # between groups of three digits, whatever the decimal mark
 
 
 def tidy(cells: pd.Series) -> pd.Series:
     """Text without its padding, and missing where it says so."""
     text = cells.astype("string[pyarrow]").str.strip()
-    return text.mask(text.str.lower().isin(_MISSING))
+    return text.mask(text.str.lower().isin(MISSING))
 
 
 def plain_numbers(cells: pd.Series) -> Array | None:

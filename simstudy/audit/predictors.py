@@ -1,5 +1,6 @@
 """The inputs x of a fit: reading them from the data or from new rows, and writing them back."""
 
+import logging
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -8,11 +9,14 @@ import numpy as np
 import pandas as pd
 
 from simstudy.audit.files import FileOptions, load_table
-from simstudy.audit.table import Table
+from simstudy.audit.layout import xy_names
+from simstudy.audit.table import Table, loosely
 from simstudy.errors import InputError, unknown
 from simstudy.expressions import names
 from simstudy.numerics.arrays import Array
 from simstudy.report.tables import plain
+
+log = logging.getLogger("simstudy")
 
 
 @dataclass(frozen=True)
@@ -45,8 +49,13 @@ class Predictors:
 
     def new_table(self, new: Any, argument: str) -> Table:
         """New rows, from anything that data can be, or from bare values of the columns in their order."""
+        if isinstance(new, Table):
+            return new
         if _names_its_columns(new):
-            return load_table(new, self.columns, FileOptions(), argument)
+            table = load_table(new, self.columns, FileOptions(), argument, self._unheaded_names)
+            for note in table.notes:
+                log.warning(note)
+            return table
         columns = self.columns or ("row",)
         refusal = InputError(f"`{argument}` must be a table with the columns {', '.join(self.columns)}.")
         try:
@@ -57,6 +66,15 @@ class Predictors:
             raise refusal
         rows.columns = pd.Index(columns, dtype=object)
         return Table(rows)
+
+    def _unheaded_names(self, width: int) -> list[str]:
+        """Of new rows with no header: as in data, with or without y. The order of a formula's terms is no guide."""
+        if width == len(self.columns) == 1:
+            return list(self.columns)
+        for offered in (xy_names(width), xy_names(width + 1)[:-1]):
+            if set(map(loosely, self.columns)) <= set(offered):
+                return offered
+        return []
 
     def frame(self, x: Array) -> pd.DataFrame:
         """Points (m, d) as a user would write them."""

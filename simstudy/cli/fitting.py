@@ -166,8 +166,9 @@ def _extra_tables(fitted: Fit, options: argparse.Namespace) -> dict[str, pd.Data
     if options.derive:
         tables["derived"] = fitted.derive(_derived(options.derive)).reset_index(names="quantity")
     if options.at:
-        points, predictors = _points(options.at), fitted.data.predictors
-        labels = predictors.describe(predictors.read(predictors.new_table(points, "--at")))
+        predictors = fitted.data.predictors
+        points = predictors.new_table(_points(options.at), "--at")
+        labels = predictors.describe(predictors.read(points))
         tables["predictions"] = fitted.predict(points, simultaneous=options.simultaneous)
         tables["predictions"].insert(0, "point", labels)
     return tables

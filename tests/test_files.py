@@ -114,6 +114,7 @@ def test_text_in_rows_that_are_not_selected_does_no_harm(read):
         (None, "Cannot read"),
         ("", "is empty"),
         ("dose,réponse\n", "no data"),
+        ("# A trial of 2 doses\ndose,réponse\n", "no data"),
         ("1,2\n3,4\n5,6\n", "add a row of column names"),
         ("\n" + CLEAN.replace("1300", "<0.1"), "Row 4 has `<0.1` in the column `réponse`"),
         (CLEAN.replace("1300", "inf"), "not finite in row 3"),
@@ -189,6 +190,8 @@ def test_a_first_row_with_a_gap_a_label_or_a_slip_is_data(saved):
     assert_clean(ss.fit("y ~ a + b*x2", saved("a," + BARE.strip().replace("\n", "\nb,"))))
     with pytest.raises(ss.InputError, match=r"Row 1 has `<0\.1`"):
         ss.fit("y ~ a + b*x", saved("7,<0.1\n" + BARE))
+    with pytest.raises(ss.InputError, match=r"Row 1 .* a header or faulty data"):
+        ss.fit("y ~ a + b*x", saved("7,#DIV/0!\n" + BARE))
 
 
 def test_named_columns_are_not_renamed(saved):

@@ -175,12 +175,12 @@ def _split(lines: Iterable[str], delimiter: str) -> list[list[str]]:
 def _merit(rows: list[list[str]], wanted: set[str]) -> tuple[int, bool, bool]:
     """Of a delimiter: how many of the wanted names it finds, whether it splits most rows, and into numbers alone.
 
-    Names count only if it splits off numbers too, since spaces find words such as `a` and `x` in any title.
+    Names count only if it splits numbers or the last row too, since spaces find words such as `a` in any title.
     """
     rows = [row for row in rows if count_filled(row)]
     split = [row for row in rows if len(row) > 1]
     numbers = [[is_number(cell) for cell in row if cell] for row in split]
-    names = _most_wanted(rows, wanted) if sum(map(any, numbers)) > 1 else 0
+    names = _most_wanted(rows, wanted) if sum(map(any, numbers)) > 1 or split[-1:] == rows[-1:] else 0
     return names, len(split) > len(rows) / 2, sum(map(all, numbers)) > len(rows) / 2 and not names
 
 

@@ -85,7 +85,13 @@ def find_layout(rows: Sequence[Row], wanted: set[str], naming: Naming, path: Pat
     found, offered = count_wanted(headed.header, wanted), count_wanted(names, wanted)
     if found >= max(offered, 1) and not (_is_remark(headed.header) and count_filled(headed.header) != usual):
         return headed
-    if any(count_filled(row) == width and not _is_remark(row) for row in above) or (top < data[0] and not offered):
+    rivals = [index for index, row in enumerate(above) if count_filled(row) == width and not _is_remark(row)]
+    if rivals and offered and not found and any(map(is_number, row := above[rivals[-1]])):
+        raise InputError(
+            f"Row {rivals[-1] + 1} of {path} ({' '.join(row)[:40]}) could be a header or faulty data; "
+            "correct it, or put a row of column names above the data."
+        )
+    if rivals or (top < data[0] and not offered):
         return headed
     if not names:
         raise InputError(f"{path} has {width} columns and no header to say which is which; add a row of column names.")

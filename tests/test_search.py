@@ -10,6 +10,9 @@ from scipy.optimize import least_squares
 import simstudy as ss
 from simstudy.audit import solving
 from simstudy.expressions import evaluate, parse
+from simstudy.models.formula import Formula
+from simstudy.models.model import Target
+from simstudy.models.search import search_start
 
 PEAKS = "a*exp(-(x-m)^2/(2*s^2)) + b*exp(-(x-u)^2/(2*t^2))"
 WAVE = "a*sin(2*pi*x/P+p)+c"
@@ -40,6 +43,8 @@ KINDS = {
         "a*sin(w*x+p) + b*sin(v*x+q)",
         lambda u: {"a": 2, "w": u(10, 60), "p": u(0, 6), "b": u(0.5, 1), "v": u(80, 200), "q": u(0, 6)},
     ),
+    "jump": ("where(x<m, a, b) + c*x", lambda u: {"a": 1, "b": u(2, 3), "c": u(-1, 1), "m": u(0.2, 0.8)}),
+    "wave on a slope": ("a*sin(w*(x-z)) + c + d*x", lambda u: {"a": 1, "w": u(200, 400), "z": 0, "c": 1, "d": 9}),
     "sigmoid": ("c + a/(1+exp(b-k*x))", lambda u: {"c": u(-1, 1), "a": u(1, 3), "b": u(8, 20), "k": 30}),
 }
 
@@ -65,7 +70,7 @@ def test_the_best_fit_is_found_in_any_units(kind, origin, x_unit, y_unit):
         assert fit.rss / y_unit**2 <= least * (1 + 1e-5), seed
 
 
-@pytest.mark.parametrize("kind", ["two peaks", "wave", "sigmoid"])
+@pytest.mark.parametrize("kind", ["two peaks", "wave", "wave on a slope", "sigmoid"])
 def test_a_poor_start_is_rescued(kind):
     formula, draw = KINDS[kind]
     for seed in range(5):
@@ -108,3 +113,54 @@ def test_a_good_start_needs_no_search(monkeypatch):
         x, y, least = sample("two peaks", seed)
         start = KINDS["two peaks"][1](np.random.default_rng(seed).uniform)
         assert ss.fit(f"y ~ {PEAKS}", {"x": x, "y": y}, start).rss == pytest.approx(least)
+
+
+class WholeColumn:
+    """A formula that shows only its values, as a Python function does, and only at one column."""
+
+    is_rowwise = False
+
+    def __init__(self, expr, x):
+        self.formula, self.x = Formula(expr=expr), x
+        self.parameters, self.limits = self.formula.parameters, self.formula.limits
+
+    def seconds_per_fit(self, n, inputs, redrawn):
+        return None
+
+    def values_at(self, thetas, x):
+        assert np.array_equal(x, self.x)
+        named = dict(zip(self.parameters(1), thetas.T[:, :, None], strict=True))
+        return evaluate(parse(self.formula.expr), {"x": x[:, 0], **named})
+
+    def descend(self, target, *options):
+        assert np.array_equal(target.x, self.x)
+        return self.formula.descend(target, *options)
+
+
+def searched_by_values(expr, x, y):
+    target = Target(np.array([[x.min(), x.max()]]), x[:, None], y, np.ones(len(y)))
+    model = WholeColumn(expr, target.x)
+    return np.sum((y - model.values_at(search_start(model, target)[None], target.x)) ** 2)
+
+
+@pytest.mark.parametrize("kind", ["two peaks", "wave", "jump"])
+def test_a_whole_column_is_searched_as_it_stands(kind):
+    for seed in range(3):
+        x, y, least = sample(kind, seed, n=250)
+        assert searched_by_values(KINDS[kind][0], 500 + 9 * x[::-1], y[::-1]) <= least * (1 + 1e-5), seed
+
+
+def test_trials_that_overflow_are_passed_over():
+    x = np.linspace(1, 700, 40)
+    y = 3 * np.exp(x**0.5 / 9) + 2
+    assert ss.fit("y ~ a*exp(x^b/k) + c", {"x": x, "y": y}).rss < 1e-15
+    assert searched_by_values("a*exp(x^b/k) + c", x, y) < 1e-12
+
+
+def test_bounds_are_matched_by_name():
+    x, y, least = sample("two peaks", 1)
+    bounds = {"u": (0, 0.5), "m": (0.5, 1), "s": (0, None), "a": (0, 10)}
+    for order in (bounds, dict(reversed(bounds.items()))):
+        fit = ss.fit(f"y ~ {PEAKS}", {"x": x, "y": y}, bounds=order)
+        assert fit.rss == pytest.approx(least)
+        assert fit.params["estimate"]["u"] < 0.5 < fit.params["estimate"]["m"]

@@ -10,7 +10,7 @@ from simstudy.engine.limits import check_memory
 from simstudy.errors import InputError
 from simstudy.models.bases import Basis
 from simstudy.models.model import Batch
-from simstudy.models.search import pattern
+from simstudy.models.patterns import pattern
 from simstudy.models.ties import wiggle
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.fits import CAPPED, CONVERGED, NOT_FINITE, Fits, VarianceRule

@@ -3,6 +3,7 @@
 import numpy as np
 
 from simstudy.models.model import Target
+from simstudy.models.patterns import strongest_waves
 from simstudy.models.roles import Roles
 from simstudy.numerics.arrays import Array
 
@@ -27,17 +28,18 @@ def aimed_guesses(target: Target, residuals: Array, roles: Roles, count: int, rn
     known = {c: role for c, role in roles.inputs.items() if role.powers is not None}
     places = {c: _places(column, residuals, target.weights, shape, rng) for c, column in enumerate(target.x.T)}
     lengths = {c: _lengths(column, residuals, shape, rng) for c, column in enumerate(target.x.T)}
-    for c, role in known.items():
-        assert role.powers is not None
+    for role in known.values():
         starts[:, role.powers != 0] = 1.0
     for c, role in known.items():
         from_zero = (rng.random(shape) < 0.4) & (places[c] != 0) & (role.positions is None)
         starts *= np.where(from_zero, np.abs(places[c]), lengths[c]) ** role.powers
     starts *= _signs(rng, count, p) * np.abs(rng.choice(target.y, shape)) ** roles.y_powers
-    if not known:
-        c = int(rng.integers(target.x.shape[1]))
-        kinds = [starts, places[c], places[c], lengths[c], lengths[c], 1 / lengths[c], np.log(np.abs(places[c]))]
-        starts = np.choose(rng.integers(len(kinds), size=shape), kinds)
+    c = int(rng.integers(target.x.shape[1]))
+    kinds = [starts, places[c], places[c], lengths[c], lengths[c], 1 / lengths[c], np.log(np.abs(places[c]))]
+    # Slopes do not show where a jump is, so a parameter that seems to have no unit may yet be a position.
+    has_unit = np.any([role.powers != 0 for role in known.values()], axis=0)
+    is_open = ~has_unit & (rng.random((count, 1)) < (0.4 if known else 1))
+    starts = np.where(is_open, np.choose(rng.integers(len(kinds), size=shape), kinds), starts)
     for c, role in roles.inputs.items():
         if role.positions is not None:
             starts = np.where(role.positions != 0, role.positions * places[c], starts)
@@ -67,19 +69,8 @@ def _lengths(x: Array, residuals: Array, shape: tuple[int, int], rng: np.random.
         return np.ones(shape)
     span, gap = np.ptp(levels), float(np.median(np.diff(levels)))
     lengths = np.exp(rng.uniform(np.log(min(gap, span / 30)), np.log(2 * span), shape))
-    periods = _periods((x - levels[0]) / span, residuals, min(span / gap, 4096))
+    periods, _ = strongest_waves(x, residuals)
     if not len(periods):
         return lengths
-    waves = span * periods[(len(periods) * rng.random(shape) ** 2).astype(int)] / rng.choice([1, 2 * np.pi], shape)
+    waves = periods[(len(periods) * rng.random(shape) ** 2).astype(int)] / rng.choice([1, 2 * np.pi], shape)
     return np.where(rng.random(shape) < 0.35, waves, lengths)
-
-
-def _periods(x: Array, residuals: Array, gaps: float) -> Array:
-    """The periodogram's highest peaks, for x in [0, 1]. None is shorter than two gaps between rows."""
-    x = np.clip(np.nan_to_num(x), 0, 1)
-    detrended = residuals - np.polynomial.Polynomial.fit(x, residuals, 1)(x)
-    cells = 1 << int(np.ceil(np.log2(4 * gaps)))
-    binned = np.bincount(np.rint(x * cells).astype(int), detrended)
-    power = np.abs(np.fft.rfft(binned, 8 * cells))[: int(4 * gaps) + 1]
-    peaks = 1 + np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]))
-    return 8 / peaks[np.argsort(-power[peaks])[:5]]

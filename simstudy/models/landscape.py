@@ -1,11 +1,12 @@
 """A model as the search sees it: curves and descents, with the parameters in the order of their names."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from simstudy.models.guessing import guesses
+from simstudy.models.guessing import aimed_guesses, guesses
 from simstudy.models.model import Target
 from simstudy.models.roles import Roles, find_roles, linear_parameters
 from simstudy.numerics.arrays import Array
@@ -29,8 +30,10 @@ class Landscape:
         if self.is_rowwise:
             with suppress(Exception):  # a user's function may refuse the probes, which lie outside its data
                 return find_roles(self.curves, target.x, self.p)
-        thetas = np.clip(guesses(target, 30, self.p), self.lower, self.upper)
-        return Roles(linear_parameters(self.curves, thetas, target.x), {}, np.zeros(self.p))
+        unknown = Roles(np.empty(0, np.int64), {}, np.zeros(self.p))
+        aimed = aimed_guesses(target, target.y - np.median(target.y), unknown, 40, np.random.default_rng(0))
+        thetas = np.clip(np.vstack([guesses(target, 10, self.p), aimed]), self.lower, self.upper)
+        return replace(unknown, linear=linear_parameters(self.curves, thetas, target.x))
 
     def curves(self, thetas: Array, x: Array) -> Array:
         """Values (k, n) at thetas (k, p)."""

@@ -8,6 +8,7 @@ import numpy as np
 from simstudy.models.guessing import aimed_guesses, guesses
 from simstudy.models.landscape import Landscape
 from simstudy.models.model import Target
+from simstudy.models.patterns import pattern
 from simstudy.models.roles import Roles
 from simstudy.models.ties import are_tied, plainest
 from simstudy.numerics.arrays import Array
@@ -93,13 +94,6 @@ def _starts(
     between = lower + (upper - lower) * rng.random(starts.shape)
     reflected = np.where(starts < lower, 2 * lower - starts, 2 * upper - starts)
     return np.where((lower <= starts) & (starts <= upper), starts, np.where(np.isfinite(between), between, reflected))
-
-
-def pattern(x: Array, residuals: Array) -> float:
-    """How alike the residuals of neighbouring rows are, along any input: about standard normal for pure noise."""
-    ordered = residuals[np.argsort(x, axis=0, kind="stable")]
-    likeness = 1 - np.sum(np.diff(ordered, axis=0) ** 2, axis=0).min() / (2 * residuals @ residuals or np.inf)
-    return float(likeness * np.sqrt(len(residuals)))
 
 
 def thinned(

@@ -1,7 +1,7 @@
 """Choosing among parameters that fit the data equally well."""
 
 from collections.abc import Callable
-from itertools import combinations
+from itertools import combinations, permutations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,6 +76,8 @@ def _images(theta: Array, nonlinear: list[int], is_slow: bool) -> Array:
     for j in nonlinear:
         for value in (-theta[j], theta[j] % (2 * np.pi), (theta[j] + np.pi) % (2 * np.pi), theta[j] % np.pi):
             add([j], value)
+    for i, j in permutations(nonlinear, 2):
+        add([i, j], np.array([-theta[i], -theta[j] % np.pi]))
     for i, j in pairs:
         add([i, j], -theta[[i, j]])
         add([i, j], theta[[j, i]])

@@ -33,8 +33,8 @@ def agrees(table, column, expected):
 
 @pytest.fixture(scope="module")
 def sound_noise():
-    """The first noise that raises no false alarm. How often one is raised has a test of its own."""
-    return next(each for each in map(noise, range(5)) if not line(each).audit(2).failed_checks)
+    """Sound by construction: the same sizes throughout, with no trend, wave or correlation of neighbours."""
+    return np.resize([1.35, -0.45, -1.35, 0.45], len(X))
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,14 @@ from simstudy.analysis.estimates import UNDEFINED
 from simstudy.audit import wording
 from simstudy.audit.checks import Check
 from simstudy.audit.fitted import Fit, interval
-from simstudy.audit.judging import Standard, calibrated_quantile, coverage_of, target_measures
+from simstudy.audit.judging import (
+    Standard,
+    calibrated_quantile,
+    coverage_of,
+    studentised,
+    target_measures,
+    under_suspicion,
+)
 from simstudy.engine.cells import Columns
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.fits import CONVERGED, NOT_FINITE
@@ -31,6 +38,10 @@ _SUMMARY_COLUMNS = (
     "upper",
     "coverage",
     "coverage_mcse",
+    "stressed_coverage",
+    "stressed_coverage_mcse",
+    "bias",
+    "bias_mcse",
     "width",
     "width_mcse",
     "var_ratio",
@@ -60,6 +71,14 @@ class Targets:
         return self.estimate[len(self.labels) :], self.se[len(self.labels) :]
 
 
+@dataclass(frozen=True)
+class Stress:
+    """The second simulation, with the noise that the residuals point to."""
+
+    noise: str
+    replicates: Columns
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Audit:
     """What `Fit.audit` returns. Printing it says in words what to trust."""
@@ -72,6 +91,8 @@ class Audit:
     level: float
     within: float
     seed: int
+    reweighted: bool = False  # whether each refit worked out its weights and rows from its own response
+    stress: Stress | None = None
 
     def __repr__(self) -> str:
         return wording.audit_text(self)
@@ -99,24 +120,31 @@ class Audit:
         """The first reason why the simulation may not be like the data."""
         if self.failed_checks:
             check = self.failed_checks[0]
-            return check.finding if check.name == "stated sigma" else f"the residuals show {check.name}"
+            return check.finding if check.name in ("stated sigma", "wild row") else f"the residuals show {check.name}"
         if self.fit.on_bounds:
             return "the fit sits on a bound"
         if not self.fit.converged:
             return "the fit did not converge"
         return None
 
+    @property
+    def standard(self) -> Standard:
+        return Standard(self.level, self.within, self._doubt)
+
     def summary(self) -> pd.DataFrame:
         """One row per parameter, then per point, then per derived quantity.
 
         `coverage` is how often the interval `lower` to `upper` held the truth, `width` its mean width, and
         `var_ratio` the mean squared `se` over the real variance. `n_failed` refits gave no interval.
+        `bias` is the estimate's mean error, and `stressed_coverage` the coverage under the noise that the
+        residuals point to; it is empty where trust is ruled out already.
         """
-        return self._summary.copy()
+        return pd.DataFrame({name: np.array([row.get(name, np.nan) for row in self.rows]) for name in _SUMMARY_COLUMNS})
 
     @cached_property
-    def _summary(self) -> pd.DataFrame:
-        targets, standard = self.targets, Standard(self.level, self.within, self._doubt)
+    def rows(self) -> list[dict[str, Any]]:
+        """All that is known of each target, in the summary's order."""
+        targets, standard = self.targets, self.standard
         se = targets.se.copy()
         se[[j for j in range(len(targets.labels)) if self._is_on_bound(j)]] = np.nan
         limits = interval(targets.estimate, se, self.fit.quantile(self.level))
@@ -126,8 +154,7 @@ class Audit:
             | self._measures(j, standard)
             for j, (label, kind) in enumerate(zip(targets.labels, targets.kinds, strict=True))
         ]
-        rows.sort(key=lambda row: _KINDS.index(row["kind"]))
-        return pd.DataFrame({name: np.array([row.get(name, np.nan) for row in rows]) for name in _SUMMARY_COLUMNS})
+        return sorted(rows, key=lambda row: _KINDS.index(row["kind"]))
 
     def _is_on_bound(self, j: int) -> bool:
         return self.targets.kinds[j] == "parameter" and self.targets.labels[j] in self.fit.on_bounds
@@ -138,6 +165,9 @@ class Audit:
             return {"verdict": INCONCLUSIVE, "reason": reason}
         refits = self.replicates
         measures = target_measures(refits[f"error {j}"], refits[f"se {j}"], refits["quantile"], standard)
+        if self.stress:
+            stressed = self.stress.replicates
+            measures = under_suspicion(measures, studentised(stressed, j), stressed["quantile"], standard)
         estimate, half_width = self.targets.estimate[j], measures["multiplier"] * self.targets.se[j]
         return measures | {"calibrated_lower": estimate - half_width, "calibrated_upper": estimate + half_width}
 

@@ -1,20 +1,25 @@
-"""Running an audit: choose the points, check the residuals, and refit on the engine."""
+"""Running an audit: choose the points, check the residuals, and refit under the assumed noise and the suspected one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from simstudy.api.running import execute, prepare
-from simstudy.audit.audited import Audit, Targets
+from simstudy.audit.audited import Audit, Stress, Targets
 from simstudy.audit.checks import check_residuals
+from simstudy.audit.experiment import experiment_of
 from simstudy.audit.fitted import Fit
 from simstudy.audit.function import Function
-from simstudy.audit.noises import noise_like
+from simstudy.audit.judging import Standard, coverage_of, studentised
+from simstudy.audit.noises import Noise, noise_like
 from simstudy.audit.points import curve_points, table_points
 from simstudy.audit.quantities import Computed, Parameters, Points, Quantity, derived
 from simstudy.audit.refits import Refits
 from simstudy.audit.residuals import residuals_of
+from simstudy.audit.suspects import suspected_noise
 from simstudy.engine.backends import Resources
 from simstudy.engine.cells import Cell, Columns, Needs
 from simstudy.engine.limits import check_memory
@@ -22,6 +27,8 @@ from simstudy.engine.streams import batch_size
 from simstudy.engine.study import Study
 from simstudy.errors import InputError, number, whole
 from simstudy.models.selection import seconds_per_fit
+
+_FIRST_LOOK = 400  # refits under the suspected noise; they tell 0.95 from 0.90 by over four standard errors
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,8 @@ def audit(fit: Fit, plan: Plan, n_jobs: int, progress: bool) -> Audit:
     _check_auditable(fit, plan)
     residuals = residuals_of(fit)
     data, shape, known_scale = residuals.data, fit.shape, fit.rule.scale == "known"
-    noise = noise_like(plan.noise, residuals, fit.sigma, known_scale)
+    experiment = experiment_of(fit, residuals)
+    noise = noise_like(plan.noise, residuals, experiment.nearest, fit.sigma, known_scale)
     at = table_points(fit, data, plan.at)
     curve = curve_points(fit, data, at)
 
@@ -67,26 +75,49 @@ def audit(fit: Fit, plan: Plan, n_jobs: int, progress: bool) -> Audit:
     recipe = Refits(
         model=model,
         domain=shape.domain,
-        data=data,
+        data=experiment.data,
         method=fit.method,
         start=None if shape.chooser else fit.theta,
-        signal=residuals.fitted,
+        signal=experiment.signal,
         noise=noise,
+        weigh=experiment.weigh,
         quantities=tuple(replace(each, forgiving=True) if isinstance(each, Computed) else each for each in quantities),
         points=points.x,
         shown=len(at),
         truth=estimate,
         level=plan.level,
-        needs=_needs(fit, model, len(points.x), is_python=bool(code)),
+        needs=_needs(fit, model, len(points.x), bool(code), experiment.weigh is not None),
         code=code,
     )
-    replicates = _run(recipe, fit.title, reps, seed, resources, progress)
+    run = partial(_run, title=fit.title, seed=seed, resources=resources, progress=progress)
+    replicates = run(recipe, reps)
 
     labels = [*parameters, *functions, *data.predictors.describe(at)]
     kinds = ["parameter"] * len(parameters) + ["derived"] * len(functions) + ["point"] * len(at)
     targets = Targets(labels, kinds, estimate, se, curve)
     checks = check_residuals(residuals, known_scale)
-    return Audit(fit, targets, replicates, tuple(checks), noise.words, plan.level, margin, seed)
+    first = Audit(
+        fit, targets, replicates, tuple(checks), noise.words, plan.level, margin, seed, bool(experiment.weigh)
+    )
+    suspected = None if first.standard.doubt else suspected_noise(residuals, experiment, noise)
+    if suspected is None:
+        return first
+    return replace(first, stress=_stress(recipe, suspected, len(labels), first.standard, reps, run))
+
+
+def _stress(
+    recipe: Refits, noise: Noise, targets: int, standard: Standard, reps: int, run: Callable[..., Columns]
+) -> Stress:
+    """A few refits under another noise, without the whole curve; all `reps` only if a target is a close call."""
+    needs = replace(recipe.needs, batch=min(recipe.needs.batch, _FIRST_LOOK))
+    shown = max(recipe.shown, 1)
+    truth = recipe.truth[: len(recipe.truth) - len(recipe.points) + shown]
+    recipe = replace(recipe, noise=noise, points=recipe.points[:shown], truth=truth, needs=needs)
+    refits = run(recipe, min(reps, _FIRST_LOOK))
+    coverages = (coverage_of(studentised(refits, j), refits["quantile"]) for j in range(targets))
+    if reps > _FIRST_LOOK and not all(map(standard.is_clear, coverages)):
+        refits = run(recipe, reps)
+    return Stress(noise.words, refits)
 
 
 def _check_auditable(fit: Fit, plan: Plan) -> None:
@@ -109,7 +140,7 @@ def _users_code(model: Any, functions: dict[str, Quantity]) -> dict[str, Any]:
     return code
 
 
-def _run(recipe: Refits, title: str, reps: int, seed: int, resources: Resources, progress: bool) -> Columns:
+def _run(recipe: Refits, reps: int, title: str, seed: int, resources: Resources, progress: bool) -> Columns:
     """The replicates of a study of one cell, kept in memory."""
     study = Study.from_cells("audit", [Cell({}, {"audit": title}, recipe)])
     invocation = prepare(study, reps, seed, None, resources)
@@ -118,10 +149,10 @@ def _run(recipe: Refits, title: str, reps: int, seed: int, resources: Resources,
     return replicates
 
 
-def _needs(fit: Fit, model: Any, points: int, is_python: bool) -> Needs:
+def _needs(fit: Fit, model: Any, points: int, is_python: bool, reweighted: bool) -> Needs:
     """The batch depends on n alone, so that audits by different methods see the same data."""
     n, inputs = fit.data.x.shape
     batch = min(batch_size(n), 1024)  # an audit is short, and more would leave cores idle
-    seconds = seconds_per_fit(model, n, inputs, False, points)
+    seconds = seconds_per_fit(model, n, inputs, reweighted, points)
     pace = None if is_python or seconds is None else seconds * fit.method.fits_per_replicate
     return Needs("audit", "audit", batch, divisible=pace is None or pace * batch > 0.05, seconds=pace)

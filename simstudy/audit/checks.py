@@ -7,7 +7,7 @@ import numpy as np
 from simstudy.audit.residuals import Residuals, lag_one
 from simstudy.numerics.arrays import Array, Integers
 
-_ALPHA = 0.01  # for each of three checks, so a sound model fails one about 3% of the time
+_ALPHA = 0.01  # for each of four checks, so a sound model fails one about 4% of the time
 _LEAST_DF = 4  # to look for a pattern in
 _FEW_DF = 25  # below which Glejser's test is simulated
 
@@ -30,7 +30,12 @@ class Check:
 
 
 def check_residuals(residuals: Residuals, known_scale: bool) -> list[Check]:
-    checks = [_lack_of_fit(residuals), _unequal_variance(residuals), _serial_correlation(residuals)]
+    checks = [
+        _lack_of_fit(residuals),
+        _unequal_variance(residuals),
+        _serial_correlation(residuals),
+        _wild_row(residuals),
+    ]
     if known_scale:
         checks.append(_stated_sigma(residuals))
     return checks
@@ -99,13 +104,21 @@ def _test_glejser(residuals: Residuals) -> float:
 def _serial_correlation(residuals: Residuals) -> Check:
     orders = residuals.sequences() if residuals.df >= _LEAST_DF else []
     tests = [_test_lag_one(residuals, order) for order in orders]
-    _, correlation = min(tests, default=(np.nan, np.nan))
+    _, correlation, _ = min(tests, default=(np.nan,) * 3)
     fault = f"neighbouring residuals have a correlation of {correlation:.2f}"
-    return Check("serial correlation", _bonferroni([p_value for p_value, _ in tests]), fault)
+    return Check("serial correlation", _bonferroni([p_value for p_value, _, _ in tests]), fault)
 
 
-def _test_lag_one(residuals: Residuals, order: Integers) -> tuple[float, float]:
-    """The p-value and size of the correlation rᵀAr/rᵀr, by its exact moments after fitting (Durbin and Watson).
+def excess_correlation(residuals: Residuals) -> tuple[float, float, Integers]:
+    """The one-sided p-value of positive correlation, its excess over what fitting leaves, and the order it is in."""
+    orders = residuals.sequences() if residuals.df >= _LEAST_DF else []
+    tests = [(_test_lag_one(residuals, order), order) for order in orders]
+    found = [(p_value * len(tests) / 2, excess, order) for (p_value, _, excess), order in tests if excess > 0]
+    return min(found, key=lambda each: each[0], default=(1.0, 0.0, np.arange(len(residuals.values))))
+
+
+def _test_lag_one(residuals: Residuals, order: Integers) -> tuple[float, float, float]:
+    """The p-value, size and excess of the correlation rᵀAr/rᵀr, by its exact moments (Durbin and Watson).
 
     A averages a row's two neighbours. With M = I - QᵀQ, the mean is tr(MA)/df and the variance
     2(df tr(MAMA) - tr(MA)²)/(df²(df + 2)).
@@ -121,7 +134,23 @@ def _test_lag_one(residuals: Residuals, order: Integers) -> tuple[float, float]:
     trace_mama = (len(order) - 1) / 2 - 2 * np.sum(qa**2) + np.sum(qaq**2)
     sd = np.sqrt(2 * (df * trace_mama - trace_ma**2) / (df**2 * (df + 2)))
     correlation = float(lag_one(residuals.values[order]))
-    return float(2 * ndtr(-abs(correlation - trace_ma / df) / sd)), correlation
+    excess = float(correlation - trace_ma / df)
+    return float(2 * ndtr(-abs(excess) / sd)), correlation, excess
+
+
+def _wild_row(residuals: Residuals) -> Check:
+    """The largest deleted t, which sets a row against the fit without it, with Bonferroni's correction."""
+    from scipy.special import stdtr
+
+    df, rss = residuals.df, residuals.rss
+    if df < 2 or not rss > 1e-26 * residuals.data.sum_of_squares:
+        return Check("wild row", np.nan, "")
+    squares = residuals.standardised**2
+    row = int(squares.argmax())
+    t = np.sqrt(squares[row] * (df - 1) / max(rss - squares[row], 1e-30 * rss))
+    p_value = min(1.0, 2 * float(stdtr(df - 1, -t)) * int(residuals.is_free.sum()))
+    fault = f"row {residuals.data.rows[row]} lies {t:.1f} standard errors from the fit to the others"
+    return Check("wild row", p_value, fault)
 
 
 def _stated_sigma(residuals: Residuals) -> Check:

@@ -9,7 +9,10 @@ import numpy as np
 from simstudy.analysis.decision import CONTRADICTED, INCONCLUSIVE, SUPPORTED, Test, decide
 from simstudy.analysis.estimates import Estimate, mean, ratio, with_failures
 from simstudy.analysis.measures import Options, Sample
+from simstudy.engine.cells import Columns
 from simstudy.numerics.arrays import Array
+
+FRAGILE = "it is too narrow under the noise that the residuals point to"
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,15 @@ class Standard:
     level: float
     margin: float
     doubt: str | None
+
+    @property
+    def least(self) -> float:
+        """The coverage asked for under the suspected noise, which is itself an estimate: 0.90 by default."""
+        return self.level - 2.5 * self.margin
+
+    def is_clear(self, coverage: Estimate) -> bool:
+        """Whether more refits under the suspected noise would leave the coverage on the same side of `least`."""
+        return not abs(coverage.value - self.least) < 2.5 * coverage.mcse
 
     def judge(self, coverage: Estimate, reps: int) -> tuple[str, str]:
         """The verdict and its reason."""
@@ -43,6 +55,23 @@ def coverage_of(t: Array, quantile: Array | float) -> Estimate:
     usable = ~np.isnan(t + quantile)
     covered = mean((t <= quantile)[usable].astype(float), proportion=True, ddof=0)
     return with_failures(covered, len(t) - int(np.count_nonzero(usable))).condensed()
+
+
+def studentised(refits: Columns, j: int) -> Array:
+    """|error|/se of target j; NaN where a refit gave no interval."""
+    with np.errstate(all="ignore"):
+        errors, ses = refits[f"error {j}"], refits[f"se {j}"]
+        return np.where(np.isfinite(errors + ses), np.abs(errors) / ses, np.nan)
+
+
+def under_suspicion(measures: dict[str, Any], t: Array, quantiles: Array, standard: Standard) -> dict[str, Any]:
+    """A target's measures, given also its |error|/se under the suspected noise, where it must hold too."""
+    coverage = coverage_of(t, quantiles)
+    found = measures | _with_mcse("stressed_coverage", coverage)
+    found["calibration_holds"] = coverage_of(t, measures["multiplier"]).value >= standard.least
+    if measures["verdict"] != CONTRADICTED and coverage.value < standard.least:
+        found |= {"verdict": INCONCLUSIVE, "reason": FRAGILE}
+    return found
 
 
 def calibrated_quantile(t: Array, level: float) -> float:
@@ -72,6 +101,7 @@ def target_measures(errors: Array, ses: Array, quantiles: Array, standard: Stand
         verdict, reason = standard.judge(coverage, reps)
         return {
             **_with_mcse("coverage", coverage),
+            **_with_mcse("bias", mean(errors)),
             **_with_mcse("width", mean(widths)),
             **_with_mcse("var_ratio", _variance_ratio(errors, ses)),
             "n_failed": reps - len(errors),

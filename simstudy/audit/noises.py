@@ -23,6 +23,10 @@ class Noise:
     draw: Callable[[np.random.Generator, Size], Array]
     scale: Array | float
 
+    @property
+    def is_serial(self) -> bool:
+        return isinstance(self.draw, _Serial)
+
 
 @dataclass(frozen=True)
 class _Resampled:
@@ -41,8 +45,13 @@ class _Serial:
         return self.process(rng, size)[:, self.place]
 
 
-def noise_like(choice: Any, residuals: Residuals, sigma: float, known_scale: bool) -> Noise:
-    """`choice` is a name, or a mapping of "name" and options."""
+def serial(rho: float, order: Integers, nearest: Integers) -> _Serial:
+    """AR(1) noise along an order of the residuals. A row that has none comes next to its `nearest`."""
+    return _Serial(AR1(rho), np.argsort(np.argsort(np.argsort(order)[nearest], kind="stable")))
+
+
+def noise_like(choice: Any, residuals: Residuals, nearest: Integers, sigma: float, known_scale: bool) -> Noise:
+    """`choice` is a name, or a mapping of "name" and options. Each simulated row is like its `nearest` residual."""
     options = dict(choice) if isinstance(choice, Mapping) else {"name": choice}
     name, rho = options.pop("name", None), options.pop("rho", None)
     one_of("noise", name, ["normal", "residuals", "wild", "ar1"])
@@ -51,16 +60,16 @@ def noise_like(choice: Any, residuals: Residuals, sigma: float, known_scale: boo
     if name == "normal":
         return Noise("normal noise", Normal(), sigma)
     if name == "ar1":
-        return _autoregressive(rho, residuals, sigma if known_scale else None)
+        return _autoregressive(rho, residuals, nearest, sigma if known_scale else None)
     if residuals.df < 2:
         raise InputError(f"`noise={name}` needs residuals to draw from, and too few rows are left; use `normal`.")
     if name == "wild":
-        return Noise("each residual with a random sign", random_signs, residuals.standardised)
+        return Noise("each residual with a random sign", random_signs, residuals.standardised[nearest])
     pool = residuals.standardised - residuals.standardised.mean()
     return Noise("resampled residuals", _Resampled(pool / pool.std()), sigma)
 
 
-def _autoregressive(rho: float | None, residuals: Residuals, sigma: float | None) -> Noise:
+def _autoregressive(rho: float | None, residuals: Residuals, nearest: Integers, sigma: float | None) -> Noise:
     """A fit absorbs slow noise, so residuals understate both rho and sigma.
 
     Each is therefore set so that simulated noise, once fitted, leaves residuals like the real ones.
@@ -87,4 +96,4 @@ def _autoregressive(rho: float | None, residuals: Residuals, sigma: float | None
         rho = brentq(excess, 0.0, end, xtol=1e-4) if is_bracketed else end
     if sigma is None:
         sigma = float(np.sqrt(np.mean(residuals.values**2) / np.mean(left_by_a_fit(rho) ** 2)))
-    return Noise(f"AR(1) noise with rho = {rho:.2f}", _Serial(AR1(rho), place), sigma)
+    return Noise(f"AR(1) noise with rho = {rho:.2f}", serial(rho, order, nearest), sigma)

@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from simstudy.audit.predictors import Predictors
+from simstudy.audit.reweighting import spellings
 from simstudy.audit.table import Table
 from simstudy.errors import InputError
+from simstudy.expressions import names
 from simstudy.models.model import Target
 from simstudy.numerics.arrays import Array, Integers
 
@@ -68,6 +70,21 @@ def _refuse(is_bad: np.ndarray, rule: str, values: Array, table: Table) -> None:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """The table behind a fit whose weights or selection involve the response, for an audit to redo them."""
+
+    table: Table
+    used: np.ndarray  # which of its rows count
+    measured: str  # the column that carries the response's noise
+    weights: str | None  # the weights or sigma, if they involve it
+    where: str | None  # likewise
+    fixed_where: str | None  # a `where` that does not
+
+    def take(self, rows: Integers) -> Table:
+        return replace(self.table, frame=self.table.frame.iloc[rows], source=self.table, selected=rows)
+
+
+@dataclass(frozen=True)
 class Observations:
     """The rows that count: complete, selected, and of some weight."""
 
@@ -81,6 +98,7 @@ class Observations:
     n_missing: int
     notes: tuple[str, ...]
     position: Integers | None = None  # of each row in the data, once they are sorted
+    origin: Origin | None = None
 
     @property
     def scale(self) -> Array | float:
@@ -147,7 +165,27 @@ def observe(
     if weightless.any():
         notes.append(f"{_rows_were(int(weightless.sum()))} left out for having no weight.")
     data = Observations(response, predictors, x, y, roots, table.frame.index, weighting, n_missing, tuple(notes))
+    if where is not None or isinstance(weighting.given, str):
+        data = replace(data, origin=_origin(data, table, kept, where))
     return data if kept.all() else data.take(np.flatnonzero(kept))
+
+
+def _origin(data: Observations, table: Table, kept: np.ndarray, where: str | None) -> Origin | None:
+    """In a response such as deaths/total, the first column that is no predictor is taken as the measured one."""
+    inputs = [table.matches(name) for name in data.predictors.columns]
+    measured = next((name for name in names(table.parse(data.response)) if table.matches(name) not in inputs), None)
+    if measured is None:
+        return None
+    weights, selection = (
+        text if isinstance(text, str) and spellings(measured, table.parse(text), table) else None
+        for text in (data.weighting.given, where)
+    )
+    if not (weights or selection):
+        return None
+    whole, used = table.whole, np.zeros(len(table.whole), bool)
+    used[slice(None) if table.selected is None else table.selected] = kept
+    copied = replace(whole, frame=whole.frame.copy())  # the user may go on editing theirs
+    return Origin(copied, used, measured, weights, selection, None if selection else where)
 
 
 def _select(table: Table, where: str) -> tuple[Table, int]:

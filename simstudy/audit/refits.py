@@ -9,6 +9,7 @@ import numpy as np
 from simstudy.audit.noises import Noise
 from simstudy.audit.observations import Observations
 from simstudy.audit.quantities import Quantity, measure
+from simstudy.audit.reweighting import Reweighting
 from simstudy.audit.shapes import bind
 from simstudy.engine.cells import Columns, Needs, Output
 from simstudy.engine.rows import concatenate
@@ -34,6 +35,7 @@ class Refits:
     start: Array | None
     signal: Array  # (n,)
     noise: Noise
+    weigh: Reweighting | None  # None if every refit has the weights of `data`
     quantities: tuple[Quantity, ...]
     points: Array  # (m, d)
     shown: int
@@ -52,8 +54,17 @@ class Refits:
         return frozen(y)
 
     def analyse(self, prepared: Fitter, data: Array, scope: Scope) -> Columns:
+        weights = None if self.weigh is None else self.weigh(data)
         fits = prepared(
-            Batch(data, scope.rng, rows=scope.rows, start=self.start, detail=bool(self.quantities), lean=True)
+            Batch(
+                data,
+                scope.rng,
+                rows=scope.rows,
+                start=self.start,
+                detail=bool(self.quantities),
+                lean=True,
+                root_weights=weights,
+            )
         )
         rule, first = self.method.rule(1.0), len(self.truth) - len(self.points)
         with np.errstate(all="ignore"):

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.analysis.decision import CONTRADICTED, INCONCLUSIVE, SUPPORTED
+from simstudy.audit.judging import FRAGILE
 from simstudy.errors import counted
 from simstudy.numerics.fits import STATUS_MESSAGES
 from simstudy.report.tables import formatted, plain
@@ -22,8 +23,12 @@ _REMEDIES = {
     "lack of fit": "Try another model.",
     "unequal variance": "Give weights, transform the response, or use method hc3 and audit it with wild noise.",
     "serial correlation": "If the model is right, an audit with ar1 noise shows what that costs and widens for it.",
+    "wild row": "Check that row; if it is a mistake, correct or remove it, and if not, report the fit both ways.",
     "stated sigma": "Check the sigmas, or treat them as relative.",
 }
+_SOUND_WEIGHTS = (
+    "Weights or a `where` that involve the response bias a fit: base them on x, or on a first fit's values."
+)
 _LIMITS = ("estimate", "lower", "upper", "pred_lower", "pred_upper", "calibrated_lower", "calibrated_upper")
 
 
@@ -135,7 +140,7 @@ def advice(audit: "Audit") -> list[str]:
         said.append("The simulation takes the model as true, so it cannot support any interval here.")
     if untested := [check.name for check in audit.residual_checks if math.isnan(check.p_value)]:
         said.append(f"The data are too few to check for {_listed(untested)}; the audit assumes there is none.")
-    said += _verdicts(audit)
+    said += _verdicts(audit) + _conditions(audit)
     pointwise, simultaneous, _ = audit.curve()["coverage"]
     if not math.isnan(pointwise):
         said.append(
@@ -149,7 +154,9 @@ def advice(audit: "Audit") -> list[str]:
 
 def _verdicts(audit: "Audit") -> list[str]:
     """A sentence for each group of targets that share a verdict and a reason, the trusted first."""
-    summary = audit.summary()
+    summary = pd.DataFrame(audit.rows).reindex(
+        columns=["target", "verdict", "reason", "coverage", "stressed_coverage", "calibration_holds"]
+    )
     summary["reason"] = summary["reason"].str.replace(r"^about .* decide$", "more refits would decide", regex=True)
     return [
         _verdict(audit, verdict, reason, rows)
@@ -162,20 +169,56 @@ def _verdict(audit: "Audit", verdict: str, reason: str, rows: pd.DataFrame) -> s
     names, coverage = _listed(list(rows["target"])), rows["coverage"]
     if coverage.isna().all():
         return f"No verdict on {names}: {reason}."
-    low, high = f"{coverage.min():.1%}", f"{coverage.max():.1%}"
-    held = low if low == high else f"{low} to {high}"
+    held = _span(coverage)
     if verdict == SUPPORTED:
         return f"Trust the {percent(audit.level)} interval for {names}: it held the truth {held} of the time."
     if verdict == CONTRADICTED:
-        remedy = "" if audit.failed_checks else " Use the calibrated interval."
-        return f"The interval for {names} is {reason}: it held the truth {held} of the time.{remedy}"
+        return f"The interval for {names} is {reason}: it held the truth {held} of the time.{_remedy(audit, rows)}"
+    if reason == FRAGILE:
+        held = _span(rows["stressed_coverage"])
+        return f"Do not rely on the interval for {names}: {reason}, where it held the truth {held} of the time."
     return f"No verdict on {names} (coverage {held}): {reason}."
 
 
+def _span(shares: pd.Series) -> str:
+    low, high = f"{shares.min():.1%}", f"{shares.max():.1%}"
+    return low if low == high else f"{low} to {high}"
+
+
+def _remedy(audit: "Audit", rows: pd.DataFrame) -> str:
+    """The calibrated interval is advised only where it holds under the suspected noise too."""
+    if audit.failed_checks:
+        return ""
+    if not (failing := list(rows["target"][rows["calibration_holds"].eq(False)])):
+        return " Use the calibrated interval."
+    if len(failing) == len(rows):
+        return f" Do not rely on the calibrated interval either: {FRAGILE}."
+    return f" Use the calibrated interval, except for {_listed(failing)}, where {FRAGILE}."
+
+
+def _conditions(audit: "Audit") -> list[str]:
+    """What any trust assumes, and what to do where there is none."""
+    said, verdicts = [], {row["verdict"] for row in audit.rows}
+    if audit.reweighted and CONTRADICTED in verdicts:
+        said.append(_SOUND_WEIGHTS)
+    if audit.stress and any(row["reason"] == FRAGILE or not row.get("calibration_holds", True) for row in audit.rows):
+        remedy = "Give `sigma` from what you know of the noise, transform the response, use method hc3, or add rows."
+        serial = f" {_REMEDIES['serial correlation']}" if "serial" in audit.stress.noise else ""
+        said.append(f"The residuals point to noise with {audit.stress.noise}. {remedy}{serial}")
+    if SUPPORTED in verdicts:
+        also = f", or has the {audit.stress.noise} that the residuals point to" if audit.stress else ""
+        said.append(
+            f"Trust assumes that the curve has the right form, that x is exact, and that the noise is as "
+            f"simulated{also}. A wrong curve that fits as well cannot be detected, least of all beyond the data."
+        )
+    return said
+
+
 def audit_facts(audit: "Audit") -> str:
+    again = ", each with the weights and rows that its own response gives" if audit.reweighted else ""
     return (
-        f"{audit.reps:,} data sets were simulated from the fit with {audit.noise} (seed {audit.seed}) and refitted. "
-        "Monte Carlo standard errors are in brackets."
+        f"{audit.reps:,} data sets were simulated from the fit with {audit.noise} (seed {audit.seed}) "
+        f"and refitted{again}. Monte Carlo standard errors are in brackets."
     )
 
 
@@ -185,8 +228,12 @@ def audit_cells(audit: "Audit") -> pd.DataFrame:
     hidden = ["kind", "se", "width", "reason"]
     if not table["n_failed"].any():
         hidden.append("n_failed")
+    if table["stressed_coverage"].isna().all():
+        hidden.append("stressed_coverage")
     text = _cells(table).drop(columns=hidden, errors="ignore")
-    return text.rename(columns={"calibrated_lower": "cal. lower", "calibrated_upper": "cal. upper"})
+    return text.rename(
+        columns={"stressed_coverage": "stressed", "calibrated_lower": "cal. lower", "calibrated_upper": "cal. upper"}
+    )
 
 
 def audit_text(audit: "Audit") -> str:

@@ -1,0 +1,54 @@
+"""The noise that the residuals point to. A test that fails to reject equal variance is no evidence of it."""
+
+import numpy as np
+
+from simstudy.audit.checks import excess_correlation
+from simstudy.audit.experiment import Experiment
+from simstudy.audit.noises import Noise, serial
+from simstudy.audit.residuals import Residuals
+from simstudy.numerics.arrays import Array
+from simstudy.regression.noises import Normal
+
+_WIDEST = 8.0  # the log of the largest ratio between two rows' noise
+_HINT = 0.1  # the one-sided p-value below which serial correlation is suspected
+
+
+def suspected_noise(residuals: Residuals, experiment: Experiment, assumed: Noise) -> Noise | None:
+    """Weighted noise with sd ∝ |mean|^θ, and serial correlation if they hint at it. None without residuals to ask."""
+    if residuals.df < 2 or not residuals.rss > 1e-26 * residuals.data.sum_of_squares:
+        return None
+    sizes = np.abs(residuals.fitted)
+    limits = max(sizes.min(), 1e-4 * sizes.max(), 1e-300), max(sizes.max(), 1e-300)
+    logs = np.log(np.clip(np.abs(experiment.signal), *limits) / limits[1])
+    power, sigma = variance_power(residuals, logs[: len(sizes)])
+    words = f"{'weighted ' * experiment.data.weights_vary}sd proportional to |mean|^{power:.2f}"
+    draw = assumed.draw if np.isscalar(assumed.scale) else Normal()  # wild noise has sizes of its own
+    p_value, rho, order = excess_correlation(residuals)
+    if p_value < _HINT and not assumed.is_serial:
+        rho = min(rho, 0.95)
+        draw, words = serial(rho, order, experiment.nearest), f"{words}, and a serial correlation of {rho:.2f}"
+    return Noise(words, draw, sigma * np.exp(power * logs))
+
+
+def variance_power(residuals: Residuals, logs: Array) -> tuple[float, float]:
+    """θ and sigma in sd = sigma exp(θ logs), by REML on the model's tangent plane Q.
+
+    With V = diag exp(2θ logs) and S the RSS at weights V⁻¹, θ minimises log|V| + log|Q V⁻¹ Qᵀ| + df log S.
+    """
+    from scipy.optimize import minimize_scalar
+
+    system, spread = np.vstack([residuals.span, residuals.values]), float(np.ptp(logs))
+
+    def pivots(power: float) -> Array:
+        """The last is √S, and the others multiply to √|Q V⁻¹ Qᵀ|."""
+        return np.abs(np.diagonal(np.linalg.qr((system * np.exp(-power * logs)).T, mode="raw")[0]))
+
+    def deviance(power: float) -> float:
+        terms = np.log(np.maximum(pivots(power), 1e-300))
+        return float(power * logs.sum() + terms[:-1].sum() + residuals.df * terms[-1])
+
+    power = 0.0
+    if spread > 1e-9:
+        reach = _WIDEST / spread
+        power = float(minimize_scalar(deviance, bounds=(-reach, reach), options={"xatol": 1e-3 * reach}).x)
+    return power, float(pivots(power)[-1] / np.sqrt(residuals.df))

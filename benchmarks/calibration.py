@@ -75,7 +75,7 @@ SITUATIONS = [
     Situation("Proportional noise, sigma from t", DECAY, TRIPLES, proportional, "a", {"sigma": "exp(-0.3*t)"}),
     Situation("Counts, sigma from t", DECAY, even(60), counts, "k", {"sigma": "exp(-0.15*t)"}),
     *(Situation("Proportional noise, unweighted", DECAY, t, proportional, "a") for t in (TEN, TRIPLES)),
-    Situation("Proportional noise, unweighted, hc3", DECAY, even(60), proportional, "k", {"method": "hc3"}, "wild"),
+    Situation("Proportional noise, unweighted, hc3", DECAY, even(60), proportional, "k", {"method": "hc3"}),
     Situation("Proportional noise, weights 1/y^2", DECAY, TRIPLES, proportional, "a", {"weights": "1/y^2"}),
     Situation("Counts, sigma sqrt(max(y,1))", DECAY, even(60), counts, "k", {"sigma": "sqrt(max(y,1))"}),
     Situation("Counts, unweighted", DECAY, even(24), counts, "a"),

@@ -104,9 +104,10 @@ def test_the_variance_power_maximises_the_likelihood_of_error_contrasts():
     assert all(likelihood(power, sigma) > likelihood(*other) for other in others)
 
 
-def share_trusted(x, draw):
+def share_trusted(x, draw, **options):
     rng, mean = np.random.default_rng(0), 100 * np.exp(-0.3 * x)
-    fits = [ss.fit(DECAY, {"x": x, "y": draw(mean, rng.standard_normal(len(x)))}, {"a": 90, "k": 1}) for _ in range(60)]
+    responses = draw(mean, rng.standard_normal((60, len(x))))
+    fits = [ss.fit(DECAY, {"x": x, "y": y}, {"a": 90, "k": 1}, **options) for y in responses]
     return np.mean([audited(fit).summary()["verdict"][0] == "supported" for fit in fits])
 
 
@@ -115,11 +116,15 @@ def test_noise_that_grows_with_the_mean_is_seldom_trusted_and_constant_noise_usu
     assert share_trusted(X, lambda mean, z: mean + 3 * z) >= 0.7
 
 
+def test_a_sandwich_is_trusted_under_the_unequal_variance_that_it_allows_for():
+    assert share_trusted(np.linspace(0, 4, 60), lambda mean, z: mean * (1 + 0.1 * z), method="hc3") >= 0.7
+
+
 def test_the_advice_says_what_trust_assumes_and_what_to_do_without_it():
     sound = audited(ss.fit(LINE, {"x": X, "y": X + EVEN}))
     assert "Trust assumes" in sound.advice[1] and len(sound.stress.replicates["status"]) < sound.reps
-    x = np.array([0.5, 1, 2, 3, 4, 6, 8, 10, 12, 16])
-    advice = " ".join(audited(ss.fit(DECAY, {"x": x, "y": 100 * np.exp(-0.3 * x) * (1 + 0.1 * EVEN[:10])})).advice)
+    x = np.geomspace(0.5, 16, 5)  # too few to check for unequal variance
+    advice = " ".join(audited(ss.fit(DECAY, {"x": x, "y": 100 * np.exp(-0.3 * x) * (1 + 0.1 * EVEN[:5])})).advice)
     assert "Do not rely on the interval for a" in advice and "Give `sigma`" in advice
 
 

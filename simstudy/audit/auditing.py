@@ -19,7 +19,7 @@ from simstudy.audit.points import curve_points, table_points
 from simstudy.audit.quantities import Computed, Parameters, Points, Quantity, derived
 from simstudy.audit.refits import Refits
 from simstudy.audit.residuals import residuals_of
-from simstudy.audit.suspects import suspected_noise
+from simstudy.audit.suspects import evened, suspected_noise
 from simstudy.engine.backends import Resources
 from simstudy.engine.cells import Cell, Columns, Needs
 from simstudy.engine.limits import check_memory
@@ -27,6 +27,7 @@ from simstudy.engine.streams import batch_size
 from simstudy.engine.study import Study
 from simstudy.errors import InputError, number, whole
 from simstudy.models.selection import seconds_per_fit
+from simstudy.regression.methods import Delta
 
 _FIRST_LOOK = 400  # refits under the suspected noise; they tell 0.95 from 0.90 by over four standard errors
 
@@ -95,11 +96,12 @@ def audit(fit: Fit, plan: Plan, n_jobs: int, progress: bool) -> Audit:
     labels = [*parameters, *functions, *data.predictors.describe(at)]
     kinds = ["parameter"] * len(parameters) + ["derived"] * len(functions) + ["point"] * len(at)
     targets = Targets(labels, kinds, estimate, se, curve)
-    checks = check_residuals(residuals, known_scale)
+    checked = residuals if isinstance(fit.method, Delta) else evened(residuals)
+    checks = check_residuals(checked, known_scale)
     first = Audit(
         fit, targets, replicates, tuple(checks), noise.words, plan.level, margin, seed, bool(experiment.weigh)
     )
-    suspected = None if first.standard.doubt else suspected_noise(residuals, experiment, noise)
+    suspected = None if first.standard.doubt else suspected_noise(residuals, checked, experiment, noise)
     if suspected is None:
         return first
     return replace(first, stress=_stress(recipe, suspected, len(labels), first.standard, reps, run))

@@ -143,7 +143,7 @@ def _wild_row(residuals: Residuals) -> Check:
     from scipy.special import stdtr
 
     df, rss = residuals.df, residuals.rss
-    if df < 2 or not rss > 1e-26 * residuals.data.sum_of_squares:
+    if not residuals.show_noise:
         return Check("wild row", np.nan, "")
     squares = residuals.standardised**2
     row = int(squares.argmax())

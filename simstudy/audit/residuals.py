@@ -29,6 +29,11 @@ class Residuals:
     def rss(self) -> float:
         return float(self.values @ self.values)
 
+    @property
+    def show_noise(self) -> bool:
+        """Whether there are two or more to compare, and they are more than round-off."""
+        return self.df >= 2 and self.rss > 1e-26 * self.data.sum_of_squares
+
     @cached_property
     def unfitted(self) -> Array:
         """1 - hᵢ, the share of each row's noise variance that is left in its residual."""

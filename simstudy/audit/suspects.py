@@ -1,5 +1,7 @@
 """The noise that the residuals point to. A test that fails to reject equal variance is no evidence of it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from simstudy.audit.checks import excess_correlation
@@ -13,21 +15,36 @@ _WIDEST = 8.0  # the log of the largest ratio between two rows' noise
 _HINT = 0.1  # the one-sided p-value below which serial correlation is suspected
 
 
-def suspected_noise(residuals: Residuals, experiment: Experiment, assumed: Noise) -> Noise | None:
-    """Weighted noise with sd ∝ |mean|^θ, and serial correlation if they hint at it. None without residuals to ask."""
-    if residuals.df < 2 or not residuals.rss > 1e-26 * residuals.data.sum_of_squares:
+def suspected_noise(residuals: Residuals, checked: Residuals, experiment: Experiment, assumed: Noise) -> Noise | None:
+    """Weighted noise with sd ∝ |mean|^θ, and serial correlation if the `checked` residuals hint at it."""
+    if not residuals.show_noise:
         return None
-    sizes = np.abs(residuals.fitted)
-    limits = max(sizes.min(), 1e-4 * sizes.max(), 1e-300), max(sizes.max(), 1e-300)
-    logs = np.log(np.clip(np.abs(experiment.signal), *limits) / limits[1])
-    power, sigma = variance_power(residuals, logs[: len(sizes)])
+    power, sigma = variance_power(residuals, _log_sizes(residuals.fitted, residuals))
     words = f"{'weighted ' * experiment.data.weights_vary}sd proportional to |mean|^{power:.2f}"
     draw = assumed.draw if np.isscalar(assumed.scale) else Normal()  # wild noise has sizes of its own
-    p_value, rho, order = excess_correlation(residuals)
+    p_value, rho, order = excess_correlation(checked)
     if p_value < _HINT and not assumed.is_serial:
         rho = min(rho, 0.95)
         draw, words = serial(rho, order, experiment.nearest), f"{words}, and a serial correlation of {rho:.2f}"
-    return Noise(words, draw, sigma * np.exp(power * logs))
+    return Noise(words, draw, sigma * np.exp(power * _log_sizes(experiment.signal, residuals)))
+
+
+def evened(residuals: Residuals) -> Residuals:
+    """Those of a fit weighted for sd ∝ |mean|^θ. A method that allows for unequal variance is checked on these."""
+    if not residuals.show_noise:
+        return residuals
+    logs = _log_sizes(residuals.fitted, residuals)
+    roots = np.exp(-variance_power(residuals, logs)[0] * logs)
+    span, values = np.linalg.qr((residuals.span * roots).T).Q.T, residuals.values * roots
+    data = replace(residuals.data, root_weights=residuals.data.scale * roots)
+    return Residuals(data, residuals.fitted, values - span @ values @ span, span)
+
+
+def _log_sizes(means: Array, residuals: Residuals) -> Array:
+    """log |mean| over the largest fitted value, kept within the fit's range and away from 0."""
+    sizes = np.abs(residuals.fitted)
+    largest = max(sizes.max(), 1e-300)
+    return np.log(np.clip(np.abs(means), max(sizes.min(), 1e-4 * largest), largest) / largest)
 
 
 def variance_power(residuals: Residuals, logs: Array) -> tuple[float, float]:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _METHODS = {"Delta": "the delta method", "Bootstrap": "the wild bootstrap"}
 _REMEDIES = {
     "lack of fit": "Try another model.",
-    "unequal variance": "Give weights, transform the response, or use method hc3 and audit it with wild noise.",
+    "unequal variance": "Give weights, transform the response, or use method hc3.",
     "serial correlation": "If the model is right, an audit with ar1 noise shows what that costs and widens for it.",
     "wild row": "Check that row; if it is a mistake, correct or remove it, and if not, report the fit both ways.",
     "stated sigma": "Check the sigmas, or treat them as relative.",

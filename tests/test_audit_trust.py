@@ -131,6 +131,6 @@ def test_the_advice_says_what_trust_assumes_and_what_to_do_without_it():
 def test_a_wild_row_is_named_with_its_deleted_t():
     y = X + EVEN + 9 * (np.arange(len(X)) == 11)
     audit = audited(ss.fit(LINE, pd.DataFrame({"x": X, "y": y}, index=range(100, 124))[::-1]))
-    shift = ss.fit("y ~ a + b*x + c*alone", {"x": X, "y": y, "alone": 1.0 * (X == X[11])}).params.loc["c"]
+    shift = ss.fit("y ~ a + b*x + c*alone", {"x": X, "y": y, "alone": 1.0 * (X[11] == X)}).params.loc["c"]
     assert f"row 111 lies {shift['estimate'] / shift['se']:.1f} standard errors" in " ".join(audit.advice)
     assert "supported" not in set(audit.summary()["verdict"])

@@ -82,7 +82,9 @@ def _left_out(fit: Fit, origin: Origin, selector: partial[Factor] | None) -> tup
             return np.vstack([read(half) for half in np.array_split(rows, 2)]) if len(rows) > 1 else nothing
 
     nothing = np.empty((0, 2 + data.x.shape[1]))
-    found = nothing if origin.used.all() else read(np.flatnonzero(~origin.used))
+    # A function of the whole column exists only at the rows that it was given.
+    is_complete = origin.used.all() or not getattr(fit.shape, "is_rowwise", True)
+    found = nothing if is_complete else read(np.flatnonzero(~origin.used))
     found = found[np.isfinite(found).all(axis=1) & (found[:, 1] > 0)]
     found = found[np.lexsort(found[:, :1:-1].T)]
     means, gradients = fit.shape.evaluate(fit.theta, found[:, 2:]) if len(found) else (found[:, 0], found.T)

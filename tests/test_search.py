@@ -143,7 +143,7 @@ def searched_by_values(expr, x, y):
     return np.sum((y - model.values_at(search_start(model, target)[None], target.x)) ** 2)
 
 
-@pytest.mark.parametrize("kind", ["two peaks", "wave", "jump"])
+@pytest.mark.parametrize("kind", ["two peaks", "wave", "jump", "sigmoid"])
 def test_a_whole_column_is_searched_as_it_stands(kind):
     for seed in range(3):
         x, y, least = sample(kind, seed, n=250)

@@ -40,6 +40,12 @@ def aimed_guesses(target: Target, residuals: Array, roles: Roles, count: int, rn
     has_unit = np.any([role.powers != 0 for role in known.values()], axis=0)
     is_open = ~has_unit & (rng.random((count, 1)) < (0.4 if known else 1))
     starts = np.where(is_open, np.choose(rng.integers(len(kinds), size=shape), kinds), starts)
+    nonlinear = np.setdiff1d(np.arange(p), roles.linear)
+    if not known and len(nonlinear) > 1:  # any two may be the phase and the rate in f(rate·x + phase)
+        rows = np.flatnonzero(rng.random(count) < 0.25)
+        phase, rate = rng.permuted(np.tile(nonlinear, (len(rows), 1)), axis=1).T[:2]
+        starts[rows, rate] = 1 / lengths[c][rows, rate]
+        starts[rows, phase] = rng.choice([-1, 1], len(rows)) * starts[rows, rate] * places[c][rows, phase]
     for c, role in roles.inputs.items():
         if role.positions is not None:
             starts = np.where(role.positions != 0, role.positions * places[c], starts)

@@ -48,11 +48,11 @@ def _explore(landscape: Landscape, target: Target, roles: Roles) -> tuple[Array,
     Returns the fits (k, p) and their sums of squares (k,), best first.
     """
     rng, p, is_slow = np.random.default_rng(0), landscape.p, landscape.is_slow
-    descents = 10 if is_slow else int(np.clip(_WORK / (min(len(target.y), _WIDE_ROWS) * p**2), 30, 100))
-    count, kept, steps = (200, 2, 100) if is_slow else (400, 5, 400)
+    descents = 15 if is_slow else int(np.clip(_WORK / (min(len(target.y), _WIDE_ROWS) * p**2), 30, 100))
+    count, kept, steps = (300, 3, 100) if is_slow else (400, 5, 400)
     thetas, rss, idle = np.empty((0, p)), np.empty(0), 0
     residuals = target.y - np.median(target.y)
-    for _ in range(_MOST_ROUNDS // 2 if is_slow else _MOST_ROUNDS):
+    for _ in range(_MOST_ROUNDS):
         sample = thinned(target, _WIDE_ROWS, residuals, rng) if landscape.is_rowwise else target
         starts = _starts(landscape, target, residuals, roles, thetas[np.isfinite(rss)], count, rng)
         starts, misfit = landscape.with_linear_solved(sample, starts, roles)

@@ -12,7 +12,6 @@ from simstudy.audit.audited import Audit, Stress, Targets
 from simstudy.audit.checks import check_residuals
 from simstudy.audit.experiment import experiment_of
 from simstudy.audit.fitted import Fit
-from simstudy.audit.function import Function
 from simstudy.audit.judging import Standard, coverage_of, studentised
 from simstudy.audit.noises import Noise, noise_like
 from simstudy.audit.points import curve_points, table_points
@@ -26,6 +25,7 @@ from simstudy.engine.limits import check_memory
 from simstudy.engine.streams import batch_size
 from simstudy.engine.study import Study
 from simstudy.errors import InputError, number, whole
+from simstudy.models.function import Function
 from simstudy.models.selection import seconds_per_fit
 from simstudy.regression.methods import Delta
 
@@ -137,7 +137,7 @@ def _check_auditable(fit: Fit, plan: Plan) -> None:
 def _users_code(model: Any, functions: dict[str, Quantity]) -> dict[str, Any]:
     """The Python functions that the refits call, by role."""
     code = {name: each.function for name, each in functions.items() if isinstance(each, Computed)}
-    if isinstance(model, Function):
+    if isinstance(model, Function) and model.runs_in_python:
         code["the model"] = model.function
     return code
 

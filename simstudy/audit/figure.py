@@ -58,7 +58,7 @@ def _bands(audit: "Audit", along: pd.DataFrame, has_axis: bool) -> _Bands:
     """Half-widths on a fine grid. The calibrated multiplier changes slowly, so it is interpolated."""
     x, estimate, se = (along[name].to_numpy() for name in ("x", "estimate", "se"))
     known = along[(along["se"] > 0) & np.isfinite(along["calibrated_upper"])]
-    if has_axis:
+    if has_axis and audit.fit.shape.is_rowwise:
         x = np.interp(np.linspace(0, len(x) - 1, 12 * len(x)), np.arange(len(x)), x)
         estimate, se = audit.fit.estimates(Points(audit.fit.shape, x[:, None]))
     multipliers = (known["calibrated_upper"] - known["estimate"]) / known["se"]

@@ -146,6 +146,7 @@ class Fit:
             expression if `new` allows; if not, it leaves the prediction interval empty.
         """
         roots: Any
+        shape = self.shape
         if new is None:
             if isinstance(weights, str) or isinstance(sigma, str):
                 raise InputError(
@@ -156,13 +157,14 @@ class Fit:
         else:
             table = self.data.predictors.new_table(new, "new")
             x, roots = self.data.predictors.read(table), self._usual_root_weights(table)
+            shape = shape.on_column(x)
         if weights is not None or sigma is not None:
             roots = Weighting(weights, sigma).roots(table)
 
         complete = ~np.isnan(x).any(axis=1)
         estimate, se = np.full((2, len(x)), np.nan)
         if complete.any():
-            estimate[complete], se[complete] = self.estimates(Points(self.shape, x[complete]))
+            estimate[complete], se[complete] = self.estimates(Points(shape, x[complete]))
         with np.errstate(divide="ignore"):
             noise = self.sigma / roots
         quantile = self.quantile(level)

@@ -11,9 +11,10 @@ import pandas as pd
 from simstudy.audit.files import FileOptions, load_table
 from simstudy.audit.fitted import Fit
 from simstudy.audit.observations import Observations, Weighting, observe
+from simstudy.audit.predictors import WholeColumn
 from simstudy.audit.shapes import Shape, bind, shape_of
 from simstudy.audit.solving import solve
-from simstudy.audit.specification import Request, specify
+from simstudy.audit.specification import Request, on_rows, specify
 from simstudy.errors import InputError, number, whole
 from simstudy.models.model import Batch
 from simstudy.numerics.arrays import Array
@@ -70,7 +71,7 @@ def fit(
     resamples = method.fits_per_replicate > 1
 
     table = load_table(data, request.possible_columns, FileOptions(sheet, decimal, encoding))
-    specification = specify(request, table)
+    specification = on_rows(specify(request, table), table, where)
     observations = observe(table, specification.response, specification.predictors, weighting, where)
     if resamples:
         observations = observations.sorted()
@@ -101,11 +102,11 @@ def _method(choice: Any, weighting: Weighting, absolute_sigma: bool) -> Method:
 
 def _domain(given: Any, data: Observations) -> Array:
     """The ends (d, 2) of each input: as given, or those of the data."""
-    if given is None:
+    if given is None or isinstance(data.predictors, WholeColumn):
         return np.column_stack([data.x.min(axis=0), data.x.max(axis=0)])
     refusal = InputError(f"`domain` must be [low, high] with low < high, or one such pair per input, not {given!r}.")
     try:
-        domain = np.broadcast_to(np.array(given, float), (data.x.shape[1], 2))
+        domain = np.broadcast_to(np.array(given, float), (len(data.predictors.names), 2))
     except (TypeError, ValueError):
         raise refusal from None
     if not (np.isfinite(domain).all() and (domain[:, 0] < domain[:, 1]).all()):

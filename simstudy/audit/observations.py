@@ -146,7 +146,7 @@ def observe(
     """The rows that count, with a note on each kind that was left out."""
     notes, n_missing = list(table.notes), 0
     if where is not None:
-        table, n_missing = _select(table, where)
+        table, n_missing = select(table, where)
         notes.append(f"{len(table):,} of {len(table.whole):,} rows have {where}.")
 
     x, y, roots = predictors.read(table), table.evaluate(response), weighting.roots(table)
@@ -188,7 +188,7 @@ def _origin(data: Observations, table: Table, kept: np.ndarray, where: str | Non
     return Origin(copied, used, measured, weights, selection, None if selection else where)
 
 
-def _select(table: Table, where: str) -> tuple[Table, int]:
+def select(table: Table, where: str) -> tuple[Table, int]:
     """The rows for which `where` holds, and the count of those that lack what it asks about."""
     if not isinstance(where, str):
         raise InputError('`where` must be text, such as "x > 0"; to use a mask, select the rows first.')

@@ -29,6 +29,11 @@ def study_of_fit(
 ) -> Study:
     if not fit.has_intervals:
         raise InputError("The fit did not converge, so it cannot serve as a truth; try another start or model.")
+    if not fit.shape.is_rowwise:
+        raise InputError(
+            "This function may use its whole column, so it has no values at the new rows of a study; "
+            "use `audit`, or write it as NumPy arithmetic on each row."
+        )
     has_labels = bool(fit.data.predictors.labelled)
     x = fit.data.sorted().x
     usual = {

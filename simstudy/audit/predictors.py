@@ -95,6 +95,32 @@ class Predictors:
         return columns
 
 
+@dataclass(frozen=True)
+class WholeColumn(Predictors):
+    """The inputs of a function that may use its whole column, and then each row's position in that column.
+
+    The position goes with a row wherever it is sorted, sampled or left out.
+    """
+
+    has_ties: bool = False  # rows with the same inputs, which may differ in their values
+
+    @property
+    def form_an_axis(self) -> bool:
+        return super().form_an_axis and not self.has_ties
+
+    def read(self, table: Table) -> Array:
+        return np.column_stack([super().read(table), np.arange(len(table))])
+
+    def describe(self, x: Array) -> list[str]:
+        labels = super().describe(x)
+        if not self.has_ties:
+            return labels
+        return [f"{label} (no. {position + 1:.0f})" for label, position in zip(labels, x[:, -1], strict=True)]
+
+    def _decoded(self, x: Array) -> dict[str, list[Any]]:
+        return super()._decoded(x[:, : len(self.names)])
+
+
 def predictors_of(table: Table, inputs: list[str], labelled: list[str]) -> Predictors:
     """A model of no column at all gets the constant input 1."""
     columns = names(*(table.parse(each) for each in inputs))

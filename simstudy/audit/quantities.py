@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from simstudy.audit.function import five_point
 from simstudy.audit.shapes import Shape
 from simstudy.errors import InputError, unknown
 from simstudy.expressions import Node, evaluate, gradient, names, parse
+from simstudy.models.differences import five_point
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.delta import variance_of
 from simstudy.numerics.fits import Fits

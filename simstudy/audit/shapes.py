@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.audit.function import Function
 from simstudy.audit.observations import Observations
 from simstudy.expressions import gradient, names, parse
 from simstudy.expressions.derivatives import ZERO
@@ -15,6 +14,7 @@ from simstudy.models.bases import Basis, Legendre, Polynomial
 from simstudy.models.formula import Formula
 from simstudy.models.linear import LinearModel
 from simstudy.models.model import Fitter, Setting
+from simstudy.models.nonlinear import NamedParameters
 from simstudy.models.spline import Spline
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.fits import VarianceRule
@@ -32,7 +32,12 @@ class Shape:
 
     @property
     def takes_start(self) -> bool:
-        return isinstance(self.model, Formula | Function)
+        return isinstance(self.model, NamedParameters)
+
+    @property
+    def is_rowwise(self) -> bool:
+        """If not, the model is a function of one whole column, and each row of an x ends with its position there."""
+        return getattr(self.model, "is_rowwise", True)
 
     @property
     def is_linear_formula(self) -> bool:
@@ -45,20 +50,22 @@ class Shape:
     @property
     def limits(self) -> tuple[Array, Array]:
         """The lower and upper bounds (p,) of a model that takes a start."""
-        return self.model.limits() if isinstance(self.model, Function) else self.model.limits(len(self.domain))
+        return self.model.limits(len(self.domain))
 
     def values(self, theta: Array, x: Array) -> Array:
         """The curve (m,) at x (m, d). A Python function is spared the differences that its gradients take."""
-        return self.model.values(theta, x) if isinstance(self.model, Function) else self.evaluate(theta, x)[0]
+        return self.model.values(theta, x, self.domain) if self.takes_start else self.evaluate(theta, x)[0]
 
     def evaluate(self, theta: Array, x: Array) -> tuple[Array, Array]:
         """Values (m,) and gradients (p, m) at x (m, d)."""
-        if isinstance(self.model, Function):
-            return self.model.evaluate(theta, x)
         if isinstance(self.model, LinearModel):
             basis = self.model.basis(x, self.domain)
             return theta @ basis, basis
         return self.model.compiled(len(self.domain)).evaluate(theta, self.model.features(x, self.domain))
+
+    def on_column(self, x: Array) -> "Shape":
+        """The shape that can be evaluated at the rows of a new table."""
+        return self if self.is_rowwise else replace(self, model=replace(self.model, column=x[:, :-1]))
 
     def on_bounds(self, theta: Array) -> list[str]:
         if not (self.takes_start and self.model.bounds):
@@ -105,10 +112,8 @@ def shape_of(model: Any, domain: Array, n: int) -> Shape:
 
 
 def _parameter_names(model: Any, inputs: int, p: int) -> tuple[str, ...]:
-    if isinstance(model, Formula):
+    if isinstance(model, NamedParameters):
         return model.parameters(inputs)
-    if isinstance(model, Function):
-        return model.names
     if isinstance(model, Basis) and len(set(model.terms)) == p:
         return tuple(map(str, model.terms))
     return tuple(f"b{j}" for j in range(p))

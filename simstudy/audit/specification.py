@@ -4,16 +4,19 @@ import difflib
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from simstudy.audit.function import Function
-from simstudy.audit.predictors import Predictors, predictors_of
+import numpy as np
+
+from simstudy.audit.observations import select
+from simstudy.audit.predictors import Predictors, WholeColumn, predictors_of
 from simstudy.audit.table import Table, loosely
 from simstudy.errors import InputError, unknown
 from simstudy.expressions import names
 from simstudy.models.estimator import Estimator
 from simstudy.models.formula import Formula
+from simstudy.models.function import Function
 from simstudy.regression.parts import BUILT_IN, build_part
 
 _EXAMPLE = "`rate ~ Vm*conc/(K+conc)`"
@@ -60,7 +63,7 @@ class Request:
             texts = [self.y or "y", *self.inputs]
             if isinstance(self.model, str):
                 texts.append("x")
-            elif inspect.isfunction(self.model):
+            elif inspect.isfunction(getattr(self.model, "py_func", self.model)):
                 texts += inspect.signature(self.model).parameters
         words = {word.strip("`") for text in texts for word in re.findall(_WORD, text)}
         return {*texts, *words} - set(self.start or ())
@@ -84,6 +87,19 @@ def specify(request: Request, table: Table) -> Specification:
     if callable(choice) and not isinstance(choice, type):
         return _function(choice, request, table)
     return _built_in(request, table)
+
+
+def on_rows(specification: Specification, table: Table, where: str | None) -> Specification:
+    """A function meets its column: all the rows that `where` selects, even those that will not count in the fit."""
+    if not isinstance(specification.model, Function):
+        return specification
+    predictors = specification.predictors
+    column = predictors.read(table if where is None else select(table, where)[0])
+    model = specification.model.on(column)
+    if not model.is_rowwise:
+        has_ties = len(np.unique(column, axis=0)) < len(column)
+        predictors = WholeColumn(predictors.names, predictors.columns, has_ties=has_ties)
+    return replace(specification, model=model, predictors=predictors)
 
 
 def _settings(request: Request) -> dict[str, Any]:
@@ -194,7 +210,10 @@ def _function(function: Callable[..., Any], request: Request, table: Table) -> S
             if name not in offered and not takes_any:
                 raise unknown("parameter", name, offered)
     model = Function(function=function, names=tuple(start or needed), **_settings(request))
-    model.limits()  # checks the start and the bounds
+    for name in request.bounds or ():
+        if name not in model.names:
+            raise unknown("parameter", name, model.names)
+    model.limits(len(inputs))  # checks the start and the bounds
     return _described(getattr(function, "__name__", "function"), model, inputs, request, table)
 
 

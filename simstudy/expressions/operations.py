@@ -21,6 +21,12 @@ def _erf(a: Any) -> Any:
     return erf(a)
 
 
+def _erfc(a: Any) -> Any:
+    from scipy.special import erfc
+
+    return erfc(a)
+
+
 def _as_number(test: Callable[..., Any]) -> Callable[..., Any]:
     """Truth values are 0.0 and 1.0, so that (x > 1) - (x > 2) is arithmetic."""
     return lambda *arguments: 1.0 * test(*arguments)
@@ -92,6 +98,7 @@ OPERATIONS = {
     "*": Operation(np.multiply, ("b", "a")),
     "/": Operation(np.true_divide, ("1/b", "-v*(1/b)")),
     "**": Operation(np.float_power, ("b*a**(b - 1)", "v*log(a)")),
+    "erfc": Operation(_erfc, ("-2/sqrt(pi)*exp(-a*a)",)),  # from traced functions
     "negative": Operation(np.negative, ("-1",)),
     "and": Operation(_as_number(np.logical_and), ("0", "0")),
     "or": Operation(_as_number(np.logical_or), ("0", "0")),

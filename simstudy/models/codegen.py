@@ -3,12 +3,15 @@
 The source holds only numbers, operations from the whitelist and names made here: never a user's text.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from simstudy.expressions import Node, gradient, walk
+import numpy as np
+
+from simstudy.expressions import Node, evaluate, gradient, walk
 from simstudy.expressions.derivatives import dependents
 from simstudy.expressions.operations import COMPARISONS
+from simstudy.numerics.arrays import Array
 from simstudy.numerics.jit import import_generated
 from simstudy.numerics.problem import Kernel
 
@@ -45,6 +48,7 @@ _SOURCE = {
     "sign": "where({0} > 0.0, 1.0, where({0} < 0.0, -1.0, {0}))",
     "chain": "chain({0}, {1})",
     "erf": "each(math.erf, {0})",
+    "erfc": "each(math.erfc, {0})",
     "min": "where(({0} < {1}) | ({0} != {0}), {0}, {1})",
     "max": "where(({0} > {1}) | ({0} != {0}), {0}, {1})",
     "arctan2": "each_pair(np.arctan2, {0}, {1})",
@@ -60,6 +64,18 @@ def compile_formula(root: Node, parameters: tuple[str, ...]) -> tuple[Kernel, li
     """
     source, features = kernel_source(root, parameters)
     return import_generated(source).formula, features
+
+
+def feature_rows(features: Sequence[Node], inputs: Mapping[str, Array], shape: tuple[int, ...]) -> Array:
+    """What a kernel reads (..., k, n), for inputs of the shape (..., n)."""
+    rows = np.empty((*shape[:-1], len(features), shape[-1]))
+    for row, feature in enumerate(features):
+        rows[..., row, :] = evaluate(feature, inputs)
+    return rows
+
+
+def seconds_per_formula_fit(root: Node, n: int) -> float:
+    return 2e-6 + 3e-9 * n * len(walk(root))
 
 
 def kernel_source(root: Node, parameters: Sequence[str]) -> tuple[str, list[Node]]:

@@ -1,13 +1,15 @@
 """Fitting a model that is nonlinear in its parameters, on the compiled solver."""
 
 import hashlib
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from simstudy.errors import number, one_of, whole
+from simstudy.errors import InputError, number, one_of, whole
 from simstudy.models.model import Batch, Curve, Fitter, Penalised, Setting, Target, take_rows
 from simstudy.numerics.arrays import Array, frozen
 from simstudy.numerics.batch import evaluate_kernel, fit_batch
@@ -29,10 +31,21 @@ class Compiled:
     shape: tuple[int, ...] = ()
     scratch_rows: int = 0
     bounds: tuple[Array, Array] | None = None
+    memory: Any = None  # what addresses in `shape` point to
+    faults: Sequence[BaseException] = ()  # raised by Python code that the kernel called
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Surrounds the kernel's calls. An exception cannot pass through compiled code, so it is raised after."""
+        with np.errstate(all="ignore"):
+            yield
+        if self.faults:
+            raise self.faults[0]
 
     def evaluate(self, theta: Array, features: Array) -> tuple[Array, Array]:
         """Values (m,) and gradients (p, m) at one theta."""
-        out = evaluate_kernel(self.kernel, theta, features, self.shape, self.scratch_rows)
+        with self.running():
+            out = evaluate_kernel(self.kernel, theta, features, self.shape, self.scratch_rows)
         return out[self.p], out[: self.p]
 
 
@@ -61,6 +74,10 @@ class NonlinearModel(Penalised):
         """What the kernel reads (..., k, n), for x (..., n, d)."""
         raise NotImplementedError
 
+    def values(self, theta: Array, x: Array, domain: Array) -> Array:
+        """The curve (m,) at x (m, d)."""
+        return self.compiled(x.shape[1]).evaluate(theta, self.features(x, domain))[0]
+
     def starter(self, target: Target) -> Callable[[Batch], Array]:
         """A function giving the starts (B, k, p) for a whole batch, or (1, k, p) for all its rows."""
         raise NotImplementedError
@@ -84,8 +101,7 @@ class NonlinearModel(Penalised):
         return found
 
     def _squared_errors(self, theta: Array, target: Target) -> Array:
-        values, _ = self.compiled(target.x.shape[1]).evaluate(theta, self.features(target.x, target.domain))
-        return (target.y - values) ** 2
+        return (target.y - self.values(theta, target.x, target.domain)) ** 2
 
     def misfit(self, own: Target, target: Target) -> Array:
         """The squared errors (m,) of the closest fit found to the target, starting from the best fit to `own`.
@@ -105,13 +121,17 @@ class NonlinearModel(Penalised):
 
     def descend(self, target: Target, starts: Array, max_iter: int, tol: float) -> Fits:
         """Fit the target from each of the starts (k, p), without a penalty. The fits come best first."""
+        return self._descend(self.compiled(target.x.shape[1]), target, starts, max_iter, tol)
+
+    def _descend(self, compiled: Compiled, target: Target, starts: Array, max_iter: int, tol: float) -> Fits:
         trial = replace(self, penalty=0.0, max_iter=max_iter, tol=tol)
-        compiled, features = self.compiled(target.x.shape[1]), self.features(target.x, target.domain)
+        features = self.features(target.x, target.domain)
         problem = trial._objective(compiled, np.sqrt(target.weights))
         y = np.broadcast_to(target.y, (len(starts), len(target.y)))
-        fits = fit_batch(
-            compiled.kernel, problem, features[None], y, starts[:, None], features[:, :1], rule=VarianceRule()
-        )
+        with compiled.running():
+            fits = fit_batch(
+                compiled.kernel, problem, features[None], y, starts[:, None], features[:, :1], rule=VarianceRule()
+            )
         return take_rows(fits, np.argsort(fits.rss, kind="stable"))
 
     def quadrature(self, truth: Curve, domain: Array) -> Quadrature:
@@ -121,11 +141,15 @@ class NonlinearModel(Penalised):
         return np.nan if self.penalty else self.best_fit(target)[1]
 
     def bind(self, setting: Setting) -> Fitter:
-        compiled, domain = self.compiled(setting.points.shape[1]), setting.target.domain
+        return self._bind(self.compiled(setting.points.shape[1]), self.starter(setting.target), setting)
+
+    def _bind(self, compiled: Compiled, starter: Callable[[Batch], Array], setting: Setting) -> Fitter:
+        domain = setting.target.domain
         design = None if setting.x is None else frozen(self.features(setting.x, domain)[None])
         problem = self._objective(compiled, setting.root_weights)
-        points, starter = frozen(self.features(setting.points, domain)), self.starter(setting.target)
+        points = frozen(self.features(setting.points, domain))
 
+        @compiled.running()
         def fit(batch: Batch) -> Fits:
             x = design if batch.x is None else self.features(batch.take(batch.x), domain)
             assert x is not None
@@ -158,6 +182,62 @@ class NonlinearModel(Penalised):
             max_iter=self.max_iter,
             tol=self.tol,
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class NamedParameters(NonlinearModel):
+    """Every fit begins at `start`; without one, at the best fit to the target that a search finds.
+
+    `bounds` maps a parameter to [low, high].
+    """
+
+    start: Mapping[str, float] | None = None
+    bounds: Mapping[str, Sequence[float | None]] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_mapping("start", self.start, "{a:1,b:2}")
+        _check_mapping("bounds", self.bounds, "{a:[0,inf]}")
+        for name, guess in (self.start or {}).items():
+            number(f"start.{name}", guess)
+
+    def parameters(self, inputs: int) -> tuple[str, ...]:
+        raise NotImplementedError
+
+    def parameter_count(self, inputs: int) -> int:
+        lower, _ = self.limits(inputs)  # which checks the bounds too, before any work
+        return len(lower)
+
+    def limits(self, inputs: int) -> tuple[Array, Array]:
+        """The lower and upper bounds (p,), infinite where there are none."""
+        lower, upper = np.array([self._limits_of(name) for name in self.parameters(inputs)]).T
+        return lower, upper
+
+    def _limits_of(self, name: str) -> tuple[float, float]:
+        if not self.bounds or name not in self.bounds:
+            return -math.inf, math.inf
+        pair = self.bounds[name]
+        try:
+            low, high = pair
+            low = -math.inf if low is None else float(low)
+            high = math.inf if high is None else float(high)
+        except (TypeError, ValueError):
+            raise InputError(f"The bounds of `{name}` must be [low, high], not {pair!r}.") from None
+        if not low < high:
+            raise InputError(f"The bounds of `{name}` must have low < high, not {pair!r}.")
+        if self.start and not low <= self.start[name] <= high:
+            raise InputError(f"The start of `{name}`, {self.start[name]:g}, lies outside its bounds {pair!r}.")
+        return low, high
+
+    def starter(self, target: Target) -> Callable[[Batch], Array]:
+        names = self.parameters(target.x.shape[1])
+        start = np.array([self.start[name] for name in names], float) if self.start else self.best_fit(target)[0]
+        return lambda batch: start[None, None]
+
+
+def _check_mapping(key: str, value: object, example: str) -> None:
+    if value is not None and not isinstance(value, Mapping):
+        raise InputError(f"`{key}` must map parameter names to values, as in {example}, not {value!r}.")
 
 
 def _where_it_misses(target: Target, errors: Array) -> Target:

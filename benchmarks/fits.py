@@ -4,11 +4,14 @@ import tempfile
 from functools import cache, partial
 from pathlib import Path
 
+import numba
 import numpy as np
 import pandas as pd
 import scipy_user
-from harness import Case, command, python
+from harness import Case, command, on_all_cores, python
 from numpy.testing import assert_allclose
+from scipy.optimize import leastsq
+from scipy.signal import lfilter
 
 import simstudy as ss
 
@@ -74,7 +77,62 @@ def their_script(name, n, *options):
     python(scipy_user.__file__, name, file(n), *options)
 
 
+def decay(x, a, k, c):
+    return a * np.exp(-k * x) + c
+
+
+def decay_from_first_row(x, a, k, c):
+    return a * np.exp(-k * (x - x[0])) + c
+
+
+def filtered(x, a1, a2, b1, b2):
+    return lfilter([0, b1, b2], [1, a1, a2], x)
+
+
+@numba.njit
+def recursion(x, a1, a2, b1, b2):
+    y = np.empty(len(x))
+    last = before = input_last = input_before = 0.0
+    for t in range(len(x)):
+        last, before = b1 * input_last + b2 * input_before - a2 * before - a1 * last, last
+        y[t], input_last, input_before = last, x[t], input_last
+    return y
+
+
+def leastsq_refits(function, x, theta, sigma, seed, reps):
+    responses = function(x, *theta) + sigma * np.random.default_rng(seed).standard_normal((reps, len(x)))
+    return np.array([leastsq(lambda p, y: function(x, *p) - y, theta, (y,))[0] for y in responses])
+
+
+def function_case(name, ours, theirs, x, truth, target):
+    """An audit of a Python function, against a loop that does no more than refit."""
+
+    @cache
+    def fitted():
+        y = theirs(x, **truth) + 0.1 * np.random.default_rng(1).standard_normal(len(x))
+        return ss.fit(ours, {"x": x, "y": y}, truth)
+
+    def audit(reps):
+        return fitted().audit(reps, progress=False)
+
+    def loop(reps):
+        return np.vstack(on_all_cores(partial(leastsq_refits, theirs, x, fitted().theta, fitted().sigma), reps))
+
+    def agree():
+        summary = audit(4000).summary()[: len(truth)]
+        ratios = summary["se"] / np.sqrt(summary["var_ratio"]) / loop(4000).std(axis=0)
+        assert_allclose(ratios, 1, atol=0.07)
+        return f"spreads of the estimates to {np.abs(ratios - 1).max():.0%}"
+
+    return Case(f"refit of {name}", audit, {"leastsq loop": loop}, agree, {"leastsq loop": target})
+
+
 def cases():
+    times, curve = np.linspace(0, 4, 50), {"a": 3.0, "k": 1.0, "c": 0.5}
+    yield function_case("a NumPy function", decay, decay, times, curve, 20)
+    yield function_case("any other function", decay_from_first_row, decay_from_first_row, times, curve, 1 / 1.5)
+    inputs, system = np.random.default_rng(0).standard_normal(500), {"a1": -1.5, "a2": 0.7, "b1": 1.0, "b2": 0.5}
+    yield function_case("a numba output-error model", recursion, filtered, inputs, system, 3)
     whole = partial(Case, per_replicate=False)
     for n, target in ((50, {}), (10**6, {"curve_fit": 1, "curve_fit, analytic Jacobian": 1})):
         peers = {"curve_fit": partial(their_fit, n, False), "curve_fit, analytic Jacobian": partial(their_fit, n)}

@@ -155,7 +155,10 @@ def differenced(curve: OnColumn, steps: Array | None) -> Compiled:
 def _python_fill(
     curve: OnColumn, theta: Array, rows: Array, faults: list[BaseException], is_forward: bool
 ) -> Callable[[int], None]:
-    """What fills the row at an address with the values at θ, or else all the rows. After a fault, the fits that remain fail at once."""
+    """What fills the row at an address with the values at θ, or else all the rows.
+
+    After a fault, the fits that remain fail at once.
+    """
     function, names, inputs = curve.function, curve.names, list(curve.column.T.copy())
     row_at = {row.ctypes.data: row for row in rows}
     in_order, copy = _takes_in_order(function, names, len(inputs)), np.ndarray.copy

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from numba.extending import is_jitted
 
 from simstudy.errors import InputError
 from simstudy.expressions import Node, evaluate
@@ -20,8 +19,7 @@ from simstudy.models.tracing import trace
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.fits import Fits
 
-_MOST_DESCENTS = 60  # of a function that is differenced, at one time
-_FORWARD_TOL = 1e-10  # a tighter tolerance needs better derivatives than forward differences
+_FORWARD_TOL = 1e-11  # a tighter tolerance needs better derivatives than forward differences
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,21 +113,15 @@ class Function(NamedParameters):
 
     def search(self, target: Target) -> Array:
         given = np.array([[self.start[name] for name in self.names]], float) if self.start else None
-        with warnings.catch_warnings(action="ignore"):  # of the function's, about parameters that we made up
+        if self.root is not None:
             return search_start(self, target, given)
+        with warnings.catch_warnings(action="ignore"):  # of the function's, about parameters that we made up
+            return search_start(_AtItsRows(self, target), replace(target, x=target.x[:, :-1]), given)
 
     def descend(self, target: Target, starts: Array, max_iter: int, tol: float) -> Fits:
-        """Calls are dear, so of many starts a function that is differenced takes the first and the most promising."""
         if self.root is not None:
             return super().descend(target, starts, max_iter, tol)
-        curve, weights = self._on_column(), target.weights
-        if max_iter and len(starts) > _MOST_DESCENTS and not is_jitted(self.function):
-            with np.errstate(all="ignore"):
-                misfit = [
-                    self._squared_errors(np.clip(each, *curve.bounds), target) @ target.weights for each in starts
-                ]
-            starts = starts[np.union1d(0, np.argsort(misfit)[:_MOST_DESCENTS])]
-        compiled = differenced(curve, np.zeros(len(self.names)) if tol >= _FORWARD_TOL else None)
+        compiled = differenced(self._on_column(), np.zeros(len(self.names)) if tol >= _FORWARD_TOL else None)
         return self._descend(compiled, target, starts, max_iter, tol)
 
     def bind(self, setting: Setting) -> Fitter:
@@ -139,6 +131,32 @@ class Function(NamedParameters):
         start = starter(Batch(setting.target.y[None]))[0, 0]
         steps = curve.forward_steps(start) if self.tol >= _FORWARD_TOL else None
         return lambda batch: self._bind(differenced(curve, steps), starter, setting)(batch)  # threads share a fitter
+
+
+@dataclass(frozen=True)
+class _AtItsRows:
+    """A function of the whole column as the search sees it: at the target's rows, without positions to guess from."""
+
+    model: Function
+    target: Target
+    is_rowwise = False
+
+    def parameters(self, inputs: int) -> tuple[str, ...]:
+        return self.model.names
+
+    def limits(self, inputs: int) -> tuple[Array, Array]:
+        return self.model.limits(inputs)
+
+    def seconds_per_fit(self, n: int, inputs: int, redrawn: bool) -> None:
+        return None
+
+    def values_at(self, thetas: Array, x: Array) -> Array:
+        """(k, n), for thetas (k, p)."""
+        curve, rows = self.model._on_column(), self.target.x[:, -1].astype(int)
+        return np.array([curve.values(theta)[rows] for theta in thetas])
+
+    def descend(self, target: Target, starts: Array, max_iter: int, tol: float) -> Fits:
+        return self.model.descend(replace(target, x=self.target.x), starts, max_iter, tol)
 
 
 def _agrees(root: Node, inputs: dict[str, Array], names: tuple[str, ...], trials: list[tuple[Array, Array]]) -> bool:

@@ -4,12 +4,14 @@ A symbol has no length, no items, no truth value and no number. So only a functi
 row-by-row arithmetic for all inputs and parameters can finish.
 """
 
+import inspect
 import math
 import numbers
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
+from types import FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -155,9 +157,34 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     __getitem__ = __setitem__ = __getattr__ = _refuse
 
 
+class _NumPy:
+    """NumPy, except that a symbol may be made an array: many functions begin so, and NumPy has no hook for it."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("array", "asarray", "asanyarray"):
+            return getattr(np, name)
+
+        def convert(a: Any, dtype: Any = None, **options: Any) -> Any:
+            if not isinstance(a, Symbol) or options:
+                return getattr(np, name)(a, dtype, **options)
+            return a.astype(dtype) if dtype is not None else a.copy() if name == "array" else a
+
+        return convert
+
+
+def _for_symbols(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A copy of the function that sees `_NumPy` in NumPy's place."""
+    if not inspect.isfunction(function):
+        return function
+    scope = {name: _NumPy() if value is np else value for name, value in function.__globals__.items()}
+    copy = FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
 def trace(function: Callable[..., Any], inputs: Sequence[str], parameters: Sequence[str]) -> Node | None:
     """The tree of `function(*inputs, **parameters)`, or None if that is not row-by-row arithmetic."""
-    tape = _Tape()
+    tape, function = _Tape(), _for_symbols(function)
     columns = [Symbol(tape, variable(name), is_column=True) for name in inputs]
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -111,6 +111,15 @@ def test_only_whole_columns_are_ever_passed(start, method):
     assert seen == {tuple(PULSES), (3, 1, 2, 1)}
 
 
+def test_where_selects_the_column():
+    x, group = np.r_[X, PULSES], np.r_[np.zeros(40), np.ones(80)]
+    y = np.r_[X, noisy(lag(PULSES, 0.8, 1))]
+    weights = np.where(np.arange(120) == 50, 0, 1)
+    fit = ss.fit(lag, {"x": x, "y": y, "g": group}, {"pole": 0.5, "gain": 1}, where="g == 1", weights=weights)
+    assert_allclose(fit.predict()["estimate"], np.delete(lag(PULSES, *fit.theta), 10))
+    assert_allclose(fit.theta, [0.8, 1], rtol=0.02)
+
+
 def test_an_audit_by_differences_is_the_formulas(tmp_path):
     data, start = {"x": X, "y": noisy(3 * np.exp(-X))}, {"a": 1, "k": 1}
     exact = ss.fit("y ~ a*exp(-k*x)", data, start).audit(100, X[:2], **QUIETLY)

@@ -59,7 +59,7 @@ def _test_repeats(residuals: Residuals) -> float:
 
 def _test_waves(residuals: Residuals) -> list[float]:
     """F tests of slow waves added to the model: many along a lone input, or a few along each and along the fit."""
-    if residuals.data.x.shape[1] == 1:
+    if residuals.data.x.shape[1] == 1 or residuals.data.predictors.form_an_axis:
         directions, count = residuals.ranks[:1], min(len(residuals.span) + 2, residuals.df // 2, 40)
     else:
         directions, count = residuals.ranks, min(3, residuals.df // 2)

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -103,13 +103,16 @@ class WholeColumn(Predictors):
     """
 
     has_ties: bool = False  # rows with the same inputs, which may differ in their values
+    positions: Array | None = field(default=None, compare=False)  # of each of the data's rows; NaN if not selected
 
     @property
     def form_an_axis(self) -> bool:
         return super().form_an_axis and not self.has_ties
 
     def read(self, table: Table) -> Array:
-        return np.column_stack([super().read(table), np.arange(len(table))])
+        is_whole = table.selected is None  # as new rows are, a column of their own
+        positions = np.arange(len(table)) if is_whole else np.asarray(self.positions)[table.selected]
+        return np.column_stack([super().read(table), positions])
 
     def describe(self, x: Array) -> list[str]:
         labels = super().describe(x)

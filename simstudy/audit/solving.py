@@ -53,7 +53,7 @@ def solve(shape: Shape, data: Observations, rule: VarianceRule, *, may_stop_earl
 def _fit(shape: Shape, data: Observations, rule: VarianceRule) -> Fits:
     """One fit, from the model's own start unless a better one is cheap to find."""
     start = None
-    if shape.takes_start and _is_rowwise(shape) and len(data.y) > 5 * _PILOT_ROWS:
+    if shape.takes_start and shape.is_rowwise and len(data.y) > 5 * _PILOT_ROWS:
         start = _pilot_solution(shape, data, rule)
     elif shape.is_linear_formula:
         start = _linear_solution(shape, data)
@@ -109,7 +109,7 @@ def _built_in(shape: Shape, data: Observations, rule: VarianceRule) -> Solution:
 
 def _searched(shape: Shape, data: Observations, rule: VarianceRule) -> Fits:
     unstarted = replace(shape.model, start=None)  # which may list its parameters in another order
-    order = unstarted.parameters(len(shape.domain)) if hasattr(unstarted, "parameters") else shape.names
+    order = unstarted.parameters(len(shape.domain))
     found = dict(zip(order, np.nan_to_num(unstarted.search(data.target(shape.domain))), strict=True))
     return _fit(shape.starting_at(np.array([found[name] for name in shape.names])), data, rule)
 
@@ -120,7 +120,7 @@ def _from_start(shape: Shape, data: Observations, rule: VarianceRule, may_stop_e
     if own.status[0] == CAPPED and may_stop_early:
         return Solution(shape, own)
     sample = data
-    if len(data.y) > _PILOT_ROWS and _is_rowwise(shape):
+    if len(data.y) > _PILOT_ROWS and shape.is_rowwise:
         sample = data.take(np.unique(np.random.default_rng(0).integers(len(data.y), size=_PILOT_ROWS // 5)))
     is_near = _starts_near(shape, sample)
     # A start that is near an alias asks for it, as when a known frequency is undersampled.
@@ -136,10 +136,6 @@ def _from_start(shape: Shape, data: Observations, rule: VarianceRule, may_stop_e
     else:
         return Solution(shape, own)
     return Solution(shape, found, (f"From the start given {fault}, so another was found by a search.",))
-
-
-def _is_rowwise(shape: Shape) -> bool:
-    return getattr(shape.model, "is_rowwise", True)
 
 
 def _residuals(shape: Shape, theta: Array, data: Observations) -> Array:
@@ -167,7 +163,7 @@ def _is_convincing(shape: Shape, fits: Fits, data: Observations, started_near: b
 
 
 def _wiggle(shape: Shape, fits: Fits, data: Observations) -> float:
-    if not _is_rowwise(shape):
+    if not shape.is_rowwise:
         return 0.0
     return float(wiggle(lambda x: shape.values(fits.theta[0], x)[None], data.x[:_PILOT_ROWS])[0])
 

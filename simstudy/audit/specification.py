@@ -94,11 +94,14 @@ def on_rows(specification: Specification, table: Table, where: str | None) -> Sp
     if not isinstance(specification.model, Function):
         return specification
     predictors = specification.predictors
-    column = predictors.read(table if where is None else select(table, where)[0])
+    table = table if where is None else select(table, where)[0]
+    column = predictors.read(table)
     model = specification.model.on(column)
     if not model.is_rowwise:
         has_ties = len(np.unique(column, axis=0)) < len(column)
-        predictors = WholeColumn(predictors.names, predictors.columns, has_ties=has_ties)
+        positions = np.full(len(table.whole), np.nan)
+        positions[slice(None) if table.selected is None else table.selected] = np.arange(len(table))
+        predictors = WholeColumn(predictors.names, predictors.columns, has_ties=has_ties, positions=positions)
     return replace(specification, model=model, predictors=predictors)
 
 

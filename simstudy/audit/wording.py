@@ -115,7 +115,7 @@ def _offset_warnings(fit: "Fit") -> list[str]:
     return [
         f"`{name}` varies little for its size, which can lose the fit to round-off; "
         f"write ({name} - {plain(float(column.min()), 12)}) in its place."
-        for name, column in zip(fit.data.predictors.names, fit.data.x.T, strict=True)
+        for name, column in zip(fit.data.predictors.names, fit.data.x.T, strict=False)  # x may end with positions
         if 0 < 1e3 * np.ptp(column) < abs(column[0])
     ]
 

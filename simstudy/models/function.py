@@ -36,7 +36,7 @@ class Function(NamedParameters):
     column: Array | None = field(default=None, repr=False, compare=False)
 
     @property
-    def is_rowwise(self) -> bool:  # type: ignore[override]
+    def is_rowwise(self) -> bool:
         return self.root is not None
 
     @property

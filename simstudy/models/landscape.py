@@ -33,7 +33,10 @@ class Landscape:
         unknown = Roles(np.empty(0, np.int64), {}, np.zeros(self.p))
         aimed = aimed_guesses(target, target.y - np.median(target.y), unknown, 40, np.random.default_rng(0))
         thetas = np.clip(np.vstack([guesses(target, 10, self.p), aimed]), self.lower, self.upper)
-        return replace(unknown, linear=linear_parameters(self.curves, thetas, target.x))
+        linear = linear_parameters(self.curves, thetas, target.x)
+        # They are solved for by a step up from 0, and such a function has no values beyond its bounds.
+        linear = linear[(self.lower[linear] <= 0) & np.isinf(self.upper[linear])]
+        return replace(unknown, linear=linear)
 
     def curves(self, thetas: Array, x: Array) -> Array:
         """Values (k, n) at thetas (k, p)."""

@@ -77,7 +77,8 @@ def _images(theta: Array, nonlinear: list[int], is_slow: bool) -> Array:
         for value in (-theta[j], theta[j] % (2 * np.pi), (theta[j] + np.pi) % (2 * np.pi), theta[j] % np.pi):
             add([j], value)
     for i, j in permutations(nonlinear, 2):
-        add([i, j], np.array([-theta[i], -theta[j] % np.pi]))
+        for turn in (0, np.pi):
+            add([i, j], np.array([-theta[i], (turn - theta[j]) % (2 * np.pi)]))
     for i, j in pairs:
         add([i, j], -theta[[i, j]])
         add([i, j], theta[[j, i]])

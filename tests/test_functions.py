@@ -174,6 +174,23 @@ def test_a_search_solves_for_a_scale_whose_bounds_exclude_zero():
     assert_allclose(ss.fit(lag, data, bounds={"gain": (1, 5)}).params["estimate"], [0.8, 3], rtol=0.01)
 
 
+def test_a_function_need_have_no_value_near_one():
+    def stable(x, pole, gain):
+        if abs(pole) > 0.25:
+            raise ValueError("unstable")
+        return lag(x, pole, gain)
+
+    assert_allclose(ss.fit(stable, {"x": PULSES, "y": noisy(lag(PULSES, 0.1, 3))}).theta, [0.1, 3], atol=0.02)
+
+
+def test_refits_that_reweight_and_select_keep_each_rows_place():
+    data, start = {"x": X, "y": noisy(3 * np.exp(-X / 2))}, {"a": 3, "k": 0.5}
+    options = {"weights": "1/y", "where": "x > 0.5"}
+    models = "y ~ a*exp(-k*x)", lambda x, a, k: a * np.exp(-float(k) * x)
+    exact, found = (ss.fit(each, data, start, **options).audit(100, **QUIETLY).summary() for each in models)
+    assert_allclose(found[["coverage", "var_ratio"]], exact[["coverage", "var_ratio"]], rtol=1e-4)
+
+
 def test_a_fault_in_the_function_reaches_the_user():
     def faulty(x, a):
         return a * x if a < 50 else {}["missing"]

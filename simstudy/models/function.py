@@ -63,16 +63,23 @@ class Function(NamedParameters):
         return whole
 
     def _trials(self) -> list[tuple[Array, Array]]:
-        """Some θ about the start, each with the function's values. If it raises at all of them, so does this."""
+        """A few θ about the start, each with its values; more and wider ones until all rows have a value.
+
+        If the function raises at all of them, so does this.
+        """
         curve, trials, errors = self._on_column(), [], []
         start = np.array([self.start[name] if self.start else 1.0 for name in self.names], float)
-        moves = np.random.default_rng(0).normal(size=(4, len(start))) * [[0], [0.01], [0.3], [1]]
+        spreads = np.r_[0, 0.01, 0.3, np.linspace(1, 8, 30)]
+        moves = np.random.default_rng(0).normal(size=(len(spreads), len(start))) * spreads[:, None]
+        complete = ~np.isnan(curve.column).any(axis=1)
         for theta in np.clip(np.where(start == 0, moves, start * np.exp(moves)), *curve.bounds):
             try:
                 with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
                     trials.append((theta, curve.call(theta)))
             except NO_VALUE as error:
                 errors.append(error)
+            if len(trials) + len(errors) >= 4 and any(np.isfinite(values[complete]).all() for _, values in trials):
+                break
         if not trials and not (isinstance(errors[0], ArithmeticError) or str(errors[0]) == "math domain error"):
             raise errors[0]
         return trials

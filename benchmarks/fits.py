@@ -115,8 +115,15 @@ def function_case(name, ours, theirs, x, truth, target):
     def audit(reps):
         return fitted().audit(reps, progress=False)
 
+    @cache
+    def passes():
+        """An audit may repeat all its refits under a second noise, and then the loop does as many."""
+        stress = audit(4000).stress
+        return 2 if stress and len(stress.replicates["status"]) == 4000 else 1
+
     def loop(reps):
-        return np.vstack(on_all_cores(partial(leastsq_refits, theirs, x, fitted().theta, fitted().sigma), reps))
+        refits = partial(leastsq_refits, theirs, x, fitted().theta, fitted().sigma)
+        return np.vstack(on_all_cores(refits, passes() * reps))
 
     def agree():
         summary = audit(4000).summary()[: len(truth)]

@@ -1,6 +1,5 @@
 """Running an audit: choose the points, check the residuals, and refit under the assumed noise and the suspected one."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,7 +11,6 @@ from simstudy.audit.audited import Audit, Stress, Targets
 from simstudy.audit.checks import check_residuals
 from simstudy.audit.experiment import experiment_of
 from simstudy.audit.fitted import Fit
-from simstudy.audit.judging import Standard, coverage_of, studentised
 from simstudy.audit.noises import Noise, noise_like
 from simstudy.audit.points import curve_points, table_points
 from simstudy.audit.quantities import Computed, Parameters, Points, Quantity, derived
@@ -29,7 +27,7 @@ from simstudy.models.function import Function
 from simstudy.models.selection import seconds_per_fit
 from simstudy.regression.methods import Delta
 
-_FIRST_LOOK = 400  # refits under the suspected noise; they tell 0.95 from 0.90 by over four standard errors
+_STRESS_REPS = 500  # under the suspected noise: 0.90 is then over three standard errors from both 0.85 and 0.95
 
 
 @dataclass(frozen=True)
@@ -104,22 +102,16 @@ def audit(fit: Fit, plan: Plan, n_jobs: int, progress: bool) -> Audit:
     suspected = None if first.standard.doubt else suspected_noise(residuals, checked, experiment, noise)
     if suspected is None:
         return first
-    return replace(first, stress=_stress(recipe, suspected, len(labels), first.standard, reps, run))
+    stressed = run(_under(suspected, recipe), min(reps, _STRESS_REPS))
+    return replace(first, stress=Stress(suspected.words, stressed))
 
 
-def _stress(
-    recipe: Refits, noise: Noise, targets: int, standard: Standard, reps: int, run: Callable[..., Columns]
-) -> Stress:
-    """A few refits under another noise, without the whole curve; all `reps` only if a target is a close call."""
-    needs = replace(recipe.needs, batch=min(recipe.needs.batch, _FIRST_LOOK))
+def _under(noise: Noise, recipe: Refits) -> Refits:
+    """The same targets under another noise, without the whole curve."""
+    needs = replace(recipe.needs, batch=min(recipe.needs.batch, _STRESS_REPS))
     shown = max(recipe.shown, 1)
     truth = recipe.truth[: len(recipe.truth) - len(recipe.points) + shown]
-    recipe = replace(recipe, noise=noise, points=recipe.points[:shown], truth=truth, needs=needs)
-    refits = run(recipe, min(reps, _FIRST_LOOK))
-    coverages = (coverage_of(studentised(refits, j), refits["quantile"]) for j in range(targets))
-    if reps > _FIRST_LOOK and not all(map(standard.is_clear, coverages)):
-        refits = run(recipe, reps)
-    return Stress(noise.words, refits)
+    return replace(recipe, noise=noise, points=recipe.points[:shown], truth=truth, needs=needs)
 
 
 def _check_auditable(fit: Fit, plan: Plan) -> None:

@@ -83,7 +83,7 @@ def _left_out(fit: Fit, origin: Origin, selector: partial[Factor] | None) -> tup
 
     nothing = np.empty((0, 2 + data.x.shape[1]))
     # A function of the whole column exists only at the rows that it was given.
-    is_complete = origin.used.all() or not getattr(fit.shape, "is_rowwise", True)
+    is_complete = origin.used.all() or not fit.shape.is_rowwise
     found = nothing if is_complete else read(np.flatnonzero(~origin.used))
     found = found[np.isfinite(found).all(axis=1) & (found[:, 1] > 0)]
     found = found[np.lexsort(found[:, :1:-1].T)]

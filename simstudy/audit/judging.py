@@ -28,10 +28,6 @@ class Standard:
         """The coverage asked for under the suspected noise, which is itself an estimate: 0.90 by default."""
         return self.level - 2.5 * self.margin
 
-    def is_clear(self, coverage: Estimate) -> bool:
-        """Whether more refits under the suspected noise would leave the coverage on the same side of `least`."""
-        return not abs(coverage.value - self.least) < 2.5 * coverage.mcse
-
     def judge(self, coverage: Estimate, reps: int) -> tuple[str, str]:
         """The verdict and its reason."""
         decision = decide([Test(coverage, self.level - self.margin, self.level + self.margin, reps)])

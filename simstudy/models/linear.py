@@ -1,7 +1,8 @@
 """Fitting a model that is linear in its parameters, f(x) = Σ θⱼ φⱼ(x)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -100,12 +101,7 @@ class LinearModel(Penalised):
             penalty_root=self.penalty_root(basis if weights is None else basis * weights, domain),
             root_weights=weights,
         )
-        return OnDesign(fitted, partial(self._reweighted, setting, at_points, typical, x))
-
-    def _reweighted(self, setting: Setting, at_points: Array, typical: Array, x: Array, batch: Batch) -> Fits:
-        """Replicates with weights of their own share no factorisation, just as if their designs differed."""
-        designs = np.broadcast_to(x, (len(batch.y), *x.shape))
-        return self._on_own_designs(setting, at_points, typical)(replace(batch, x=designs))
+        return OnDesign(fitted, x, cache(partial(self._on_own_designs, setting, at_points, typical)))
 
     def _on_own_designs(self, setting: Setting, at_points: Array, typical: Array) -> Fitter:
         """The fitter of batches in which each replicate has a design of its own."""
@@ -147,10 +143,11 @@ class OnDesign:
     """The fitter of a linear model on a fixed design, whose weights on y are known."""
 
     smoother: Smoother
-    reweighted: Fitter  # for a batch that brings its own weights
+    x: Array  # (n, d)
+    on_own_designs: Callable[[], Fitter]  # made when first needed
 
     def __call__(self, batch: Batch) -> Fits:
-        if batch.root_weights is not None:
-            return self.reweighted(batch)
+        if batch.root_weights is not None:  # such replicates share no factorisation, as if their designs differed
+            return self.on_own_designs()(replace(batch, x=np.broadcast_to(self.x, (len(batch.y), *self.x.shape))))
         fits = self.smoother.fit(batch.y, batch.detail, batch.detail or not batch.lean)
         return fits if len(batch.wanted) == len(batch.y) else take_rows(fits, batch.rows)

@@ -164,3 +164,18 @@ def test_bounds_are_matched_by_name():
         fit = ss.fit(f"y ~ {PEAKS}", {"x": x, "y": y}, bounds=order)
         assert fit.rss == pytest.approx(least)
         assert fit.params["estimate"]["u"] < 0.5 < fit.params["estimate"]["m"]
+
+
+@pytest.mark.parametrize(("origin", "step"), [(0, 600), (0, 1000), (0, 3600), (1.7e9, 3600), (1.8e9, 3600)])
+def test_a_wave_on_a_coarse_clock_is_not_taken_for_its_alias(origin, step):
+    x, period = origin + step * np.arange(200.0), 24 * step
+    for seed in range(4):
+        data = {
+            "x": x,
+            "y": 2 * np.sin(2 * np.pi * x / period + 1) + 5 + np.random.default_rng(seed).normal(0, 0.3, 200),
+        }
+        for start in (None, {"a": 1, "P": 50000, "f": 0, "c": 5}):
+            found = ss.fit("y ~ a*sin(2*pi*x/P+f)+c", data, start).params["estimate"]
+            assert abs(found["P"]) == pytest.approx(period, rel=0.01), (seed, start)
+        found = ss.fit("y ~ a*sin(w*x+f)+c", data).params["estimate"]
+        assert abs(found["w"]) == pytest.approx(2 * np.pi / period, rel=0.01), seed

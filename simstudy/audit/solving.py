@@ -11,7 +11,7 @@ from simstudy.errors import InputError
 from simstudy.models.bases import Basis
 from simstudy.models.model import Batch
 from simstudy.models.patterns import pattern
-from simstudy.models.ties import wiggle
+from simstudy.models.ties import ALIASED, wiggle
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.fits import CAPPED, CONVERGED, NOT_FINITE, Fits, VarianceRule
 from simstudy.numerics.smoother import smoother
@@ -19,7 +19,6 @@ from simstudy.numerics.smoother import smoother
 _PILOT_ROWS = 10_000  # with far more rows than this, most of the steps are taken on a sample
 _POOR = 0.8  # of the sum of squares about the mean: a fit that leaves more may be in the wrong valley
 _FEW_DF = 15  # with fewer, the residuals of a wrong valley may show no pattern
-_ALIASED = 0.3  # the wiggle of a wave with two rows to a cycle is above this
 
 
 @dataclass(frozen=True)
@@ -125,13 +124,13 @@ def _from_start(shape: Shape, data: Observations, rule: VarianceRule, may_stop_e
     is_near = _starts_near(shape, sample)
     # A start that is near an alias asks for it, as when a known frequency is undersampled.
     own_wiggle = 0.0 if is_near or own.status[0] == NOT_FINITE else _wiggle(shape, own, data)
-    if _is_determined(shape, own) and own_wiggle < _ALIASED and _is_convincing(shape, own, sample, is_near):
+    if _is_determined(shape, own) and own_wiggle < ALIASED and _is_convincing(shape, own, sample, is_near):
         return Solution(shape, own)
     found = _searched(shape, data, rule)
     if _improves(found, own, data):
         faults = {NOT_FINITE: "the model is not finite", CONVERGED: "the fit was worse"}
         fault = faults.get(own.status[0], "it did not converge")
-    elif own_wiggle >= _ALIASED and not _improves(own, found, data) and _wiggle(shape, found, data) < 0.9 * own_wiggle:
+    elif own_wiggle >= ALIASED and not _improves(own, found, data) and _wiggle(shape, found, data) < 0.9 * own_wiggle:
         fault = "the curve swung between the rows"
     else:
         return Solution(shape, own)

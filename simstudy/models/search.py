@@ -10,7 +10,7 @@ from simstudy.models.landscape import Landscape
 from simstudy.models.model import Target
 from simstudy.models.patterns import pattern
 from simstudy.models.roles import Roles
-from simstudy.models.ties import are_tied, plainest
+from simstudy.models.ties import ALIASED, are_tied, joined_up, plainest, wiggle
 from simstudy.numerics.arrays import Array
 
 _WIDE_ROWS = 200  # guesses are tried on about this many rows,
@@ -30,16 +30,41 @@ def search_start(model: Any, target: Target, given: Array | None = None) -> Arra
             return own.theta[0]
     landscape = Landscape(model, target)
     with np.errstate(all="ignore"):
-        sample = thinned(target, _NARROW_ROWS) if landscape.is_rowwise else target
-        roles = landscape.roles(sample)
-        thetas, rss = _explore(landscape, sample, roles)
-        theta = thetas[0]
-        if np.isfinite(rss[0]):
-            theta = plainest(landscape, sample, roles, thetas[are_tied(rss, rss[0], sample)])
-        thetas, rss = landscape.descend(target, theta[None], *((200, 1e-12) if landscape.is_slow else (2000, 1e-22)))
-    if given is not None and np.isfinite(own.rss[0]) and not rss[0] < 0.999 * own.rss[0]:
+        theta, rss = _best(landscape, target, target)
+        if landscape.is_rowwise and np.isfinite(rss):
+            theta, rss = _without_alias(landscape, target, theta, rss)
+    if given is not None and np.isfinite(own.rss[0]) and not rss < 0.999 * own.rss[0]:
         return own.theta[0]
-    return thetas[0, landscape.as_model]
+    return theta[landscape.as_model]
+
+
+def _best(landscape: Landscape, explored: Target, target: Target) -> tuple[Array, float]:
+    """The plainest of the best fits to `explored`, polished on the target, and its sum of squares there."""
+    sample = thinned(explored, _NARROW_ROWS) if landscape.is_rowwise else explored
+    roles = landscape.roles(sample)
+    thetas, rss = _explore(landscape, sample, roles)
+    theta = thetas[0]
+    if np.isfinite(rss[0]):
+        theta = plainest(landscape, sample, roles, thetas[are_tied(rss, rss[0], sample)])
+    thetas, rss = landscape.descend(target, theta[None], *((200, 1e-12) if landscape.is_slow else (2000, 1e-22)))
+    return thetas[0], rss[0]
+
+
+def _without_alias(landscape: Landscape, target: Target, theta: Array, rss: float) -> tuple[Array, float]:
+    """A fit that swings between the rows gives way to a smoother one that ties with it, if there is one."""
+
+    def wiggle_at(theta: Array) -> float:
+        return wiggle(lambda x: landscape.curves(theta[None], x), target.x)[0]
+
+    if not wiggle_at(theta) >= ALIASED:
+        return theta, rss
+    other, other_rss = _best(landscape, joined_up(lambda x: landscape.curves(theta[None], x)[0], target), target)
+    # A very fast wave is computed to few digits, and may owe its lead to that round-off.
+    nudged = landscape.curves(theta * (1 + 1e-15 * np.eye(landscape.p)), target.x)
+    round_off = np.sqrt(np.nansum((nudged - landscape.curves(theta[None], target.x)) ** 2 @ target.weights))
+    if are_tied(np.array(other_rss), (np.sqrt(rss) + round_off) ** 2, target) and wiggle_at(other) < wiggle_at(theta):
+        return other, other_rss
+    return theta, rss
 
 
 def _explore(landscape: Landscape, target: Target, roles: Roles) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """Choosing among parameters that fit the data equally well."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import combinations, permutations
 
 import numpy as np
@@ -10,6 +11,8 @@ from simstudy.models.landscape import Landscape
 from simstudy.models.model import Target
 from simstudy.models.roles import Roles
 from simstudy.numerics.arrays import Array, evenly_spaced
+
+ALIASED = 0.3  # the wiggle of a wave with two rows to a cycle is above this
 
 
 def wiggle(curves: Callable[[Array], Array], x: Array) -> Array:
@@ -29,6 +32,16 @@ def wiggle(curves: Callable[[Array], Array], x: Array) -> Array:
         strays = values - (1 - shares) * values[:, :1] - shares * values[:, 1:2]
         share = np.mean(strays[:, 2:] ** 2, axis=(1, 2)) / (np.var(values[:, :2], axis=(1, 2)) + 1e-300)
     return np.where(np.isfinite(share), share, np.inf)
+
+
+def joined_up(curve: Callable[[Array], Array], target: Target) -> Target:
+    """The curve at the rows, and at an uneven point on the straight line between each two, which no alias fits."""
+    levels = np.unique(target.x, axis=0)
+    rows = np.column_stack([levels, curve(levels)])
+    pairs = np.flatnonzero(np.count_nonzero(np.diff(levels, axis=0), axis=1) == 1)
+    shares = np.random.default_rng(0).random((len(pairs), 1))
+    rows = np.vstack([rows, rows[pairs] + shares * (rows[pairs + 1] - rows[pairs])])
+    return replace(target, x=rows[:, :-1], y=rows[:, -1], weights=np.ones(len(rows)))
 
 
 def are_tied(rss: Array, best: float | Array, target: Target) -> NDArray[np.bool_]:

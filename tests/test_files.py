@@ -241,3 +241,20 @@ def test_a_named_encoding_is_never_replaced(read, real, named):
 @pytest.mark.parametrize("name", ["PAR1", "PK", "PARE"])
 def test_a_name_that_begins_like_a_binary_file(saved, name):
     assert_clean(ss.fit(f"y ~ a + b*{name}", saved(f"{name},y\n{BARE}Measured by {name}")))
+
+
+@pytest.mark.parametrize("row", [2, 6, 7])
+@pytest.mark.parametrize("cells", ["5,1\0\0\0", "5,1\x002", "5\0,12", "\0\x005,12", "5,\0\0", "\0\0\0\0"])
+def test_nul_bytes_among_the_data_are_refused(read, row, cells):
+    lines = ["dose,réponse", "1,2.1", "2,3.9", "3,6.1", "4,8.0", "5,10.2", "6,12.1"]
+    lines[row - 1] = cells
+    if row == 7 and not cells.strip("\0"):  # padding after the last line
+        assert len(read("\n".join(lines)).data.y) == 5
+        return
+    with pytest.raises(ss.InputError, match=f"Row {row} has"):
+        read("\n".join(lines))
+
+
+def test_a_wrong_encoding_is_named(read):
+    with pytest.raises(ss.InputError, match="is not latin-1 text"):
+        read(CLEAN.encode("utf-16"), encoding="latin-1")

@@ -30,7 +30,9 @@ from simstudy.errors import InputError, one_of, unknown
 
 _DELIMITERS = ("\t", ";", "|", ",", " ")  # a tie goes to the earlier, which leaves the comma to be a decimal mark
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # how .xlsx and .xls files begin
-_PADDING = re.compile(r"(?<=[^\0\r\n])\0+(?=[\r\n])|(?<![^\r\n])\0+(?=[^\W\d])")  # after a line, or before a word
+_PADDING = re.compile(r"(?<=[^\0\r\n])\0+(?![^\r\n])|(?<![^\r\n])\0+(?=[^\W\d])")  # after a line, or before a word
+_HARMLESS_PADDING = re.compile(r"(?<=[^\W\d])\0+(?![^\r\n])|(?<![^\r\n])\0+(?=[^\W\d]|\Z)")  # it hides no digits
+_WIDE_TEXT = re.compile(r"\0[^\0]\0{1,3}[^\0]\0")  # UTF-16 or UTF-32, read a byte at a time
 
 
 @dataclass(frozen=True)
@@ -139,18 +141,27 @@ def _decoded(content: bytes, path: Path, encoding: str | None) -> str:
             text = UnicodeDammit(content or b" ", user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     except UnicodeError as error:
         raise InputError(f"{path} is not {encoding} text ({error}); correct it, or name its `encoding`.") from None
-    text = text.strip("\ufeff\x1a\0")  # a byte-order mark, the end-of-file mark of DOS, and padding
-    return _PADDING.sub("", text) if "\0" in text else text
+    text = text.lstrip("\ufeff\x1a\0")  # a byte-order mark, and padding
+    if "\0" in text and _WIDE_TEXT.search(text, max(len(text) - 20, 0)):
+        if encoding:
+            raise InputError(f"{path} is not {encoding} text; it may be utf-16, so correct `encoding`.")
+        raise InputError(f"{path} is not text in a usual encoding; save it as UTF-8, or set `encoding`.")
+    if "\0" in text:
+        text = _HARMLESS_PADDING.sub("", re.sub(r"\x1a[\x1a\0]*\Z", "", text))
+    return text.rstrip("\ufeff\x1a")  # the end-of-file mark of DOS
 
 
 def _delimited(text: str, path: Path, wanted: set[str], naming: Naming) -> tuple[Layout, pd.DataFrame, str]:
     """The layout, the rows from its start on, and the delimiter."""
     lines = list(islice(io.StringIO(text[: 2**22], newline=None), HEAD))
+    if "\0" in text:  # among the data a NUL may stand for lost digits, so it stays, as a sign that messages can show
+        lines, text = [_PADDING.sub("", line) for line in lines], text.replace("\0", "␀")
     try:
         delimiter = max(_DELIMITERS, key=lambda each: _merit(_split(lines, each), wanted))
         layout = find_layout(_split(lines, delimiter), wanted, naming, path)
-        if text.count("\0") > "".join(lines[: layout.titles]).count("\0"):
-            raise InputError(f"{path} is not text in a usual encoding; save it as UTF-8, or set `encoding`.")
+        for number, line in enumerate(lines[layout.titles :], start=layout.titles + 1):
+            if "\0" in line:
+                raise InputError(f"Row {number} has NUL bytes, so {path} is not text; correct it, or save it as UTF-8.")
         if not layout.has_header and len(wanted) == 1 and _may_be_one_column(lines[layout.start :]):
             raise InputError(f"The commas in {path} could be decimal marks or part columns; add a row of column names.")
         body = _regular_rows(text, delimiter, layout)

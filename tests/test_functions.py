@@ -201,3 +201,37 @@ def test_a_fault_in_the_function_reaches_the_user():
         ss.fit(lambda x, a: a * x[1:], {"x": X, "y": X}, {"a": 1})
     with pytest.raises(ss.InputError, match="missing input"):
         ss.fit(lambda x, a: a * x / x.sum(), {"x": np.r_[np.nan, X[1:]], "y": X}, {"a": 1})
+
+
+@pytest.mark.parametrize(("centre", "baseline"), [(632.8, 0), (632.8, 1e4), (1e6, 0)])
+def test_a_narrow_peak_far_from_zero_keeps_its_centre(centre, baseline):
+    def peak(x, a, m, s):
+        return np.array([baseline + a * math.exp(-(((each - m) / s) ** 2)) for each in x])
+
+    x, start = centre + np.linspace(-0.2, 0.2, 60), {"a": 2, "m": centre, "s": 0.04}
+    data = {"x": x, "y": noisy(peak(x, **start))}
+    found, exact = (ss.fit(model, data, start).params for model in (peak, f"y ~ {baseline} + a*exp(-((x-m)/s)^2)"))
+    assert_allclose(found["se"], exact["se"], rtol=1e-4)
+    assert (abs(found["estimate"] - exact["estimate"]) < 1e-3 * exact["se"]).all()
+
+
+@pytest.mark.parametrize(
+    ("function", "inputs"),
+    [
+        (numba.vectorize(lambda t, a, k: a * math.exp(-k * t)), "t"),
+        (lambda t, a, k, /: a * np.exp(-k * t), "t"),
+        (lambda t, *p: p[1] * np.exp(-p[0] * t), "t"),
+        (lambda t, a, *p: a * np.exp(-p[0] * t), "t"),
+        (lambda both, a, k: a * np.exp(-k * (both[1] - both[0])), ["t", "u"]),
+        (lambda both, *p: p[1] * np.exp(-p[0] * both.sum(axis=0) / 3), ["t", "u"]),
+    ],
+)
+def test_functions_written_for_curve_fit(function, inputs):
+    data, start = {"t": X, "u": 2 * X, "y": noisy(2 * np.exp(-0.5 * X))}, {"k": 0.4, "a": 1.5}
+    expected = ss.fit("y ~ a*exp(-k*t)", data, start).params[["estimate", "se"]]
+    assert_allclose(ss.fit(function, data, start, x=inputs).params[["estimate", "se"]], expected, rtol=1e-6)
+
+
+def test_unnamed_parameters_need_a_start():
+    with pytest.raises(ss.InputError, match="list them in `start`"):
+        ss.fit(lambda x, *p: p[0] * x, {"x": X, "y": X})

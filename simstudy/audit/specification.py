@@ -14,6 +14,7 @@ from simstudy.audit.predictors import Predictors, WholeColumn, predictors_of
 from simstudy.audit.table import Table, loosely
 from simstudy.errors import InputError, unknown
 from simstudy.expressions import names
+from simstudy.models.calling import Adapted
 from simstudy.models.estimator import Estimator
 from simstudy.models.formula import Formula
 from simstudy.models.function import Function
@@ -197,27 +198,66 @@ def _neither(name: str, columns: list[str], start: Mapping[str, float]) -> Input
 
 def _function(function: Callable[..., Any], request: Request, table: Table) -> Specification:
     """The function takes its inputs first. An argument with a default is fitted only if it has a start."""
-    start, arguments = request.start, inspect.signature(function).parameters.values()
+    start, arguments = request.start, _arguments(function)
     named = [each for each in arguments if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     inputs = request.inputs or _function_inputs([each.name for each in named], start, table)
-    offered = [each.name for each in named[len(inputs) :]]
-    needed = [each.name for each in named[len(inputs) :] if each.default is each.empty]
+    kinds = {each.kind for each in arguments}
+    takes_any = inspect.Parameter.VAR_KEYWORD in kinds
+    takes_more = inspect.Parameter.VAR_POSITIONAL in kinds and not takes_any
+    stacks_inputs = any(each.name in (start or ()) for each in named[1 : len(inputs)]) or (
+        takes_more and len(named) == 1 < len(inputs)
+    )
+    rest = named[1 if stacks_inputs else len(inputs) :]
+    offered = [each.name for each in rest]
+    needed = [each.name for each in rest if each.default is each.empty]
+    if takes_more and not (needed or start):
+        raise InputError("The function does not name its parameters; list them in `start`, in the order it takes them.")
     if not (inputs and (needed or start)):
         raise InputError("The function must name its inputs and then its parameters, as in f(x, a, b).")
     if start is not None:
-        takes_any = any(each.kind == each.VAR_KEYWORD for each in arguments)
         for name in needed:
             if name not in start:
                 raise InputError(f"The function's `{name}` has no start; give it one, or list it in `x` as an input.")
         for name in start:
-            if name not in offered and not takes_any:
+            if name not in offered and not takes_any and not takes_more:
                 raise unknown("parameter", name, offered)
-    model = Function(function=function, names=tuple(start or needed), **_settings(request))
+    fitted = tuple(start or needed)
+    by_position = _by_position(rest, fitted, [name for name in fitted if takes_more and name not in offered])
+    called = Adapted(function, by_position, stacks_inputs) if by_position or stacks_inputs else function
+    model = Function(function=called, names=fitted, **_settings(request))
     for name in request.bounds or ():
         if name not in model.names:
             raise unknown("parameter", name, model.names)
     model.limits(len(inputs))  # checks the start and the bounds
     return _described(getattr(function, "__name__", "function"), model, inputs, request, table)
+
+
+def _arguments(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """A ufunc, such as `numba.vectorize` makes, takes no names, and may show none."""
+    kind = inspect.Parameter
+    try:
+        arguments = list(inspect.signature(function).parameters.values())
+    except ValueError:
+        arguments = []
+    if not hasattr(function, "nin") and arguments:
+        return arguments
+    if arguments and not isinstance(function, np.ufunc) and arguments[0].kind != kind.VAR_POSITIONAL:
+        return [each.replace(kind=kind.POSITIONAL_ONLY) for each in arguments]
+    return [kind("x", kind.POSITIONAL_ONLY), kind("parameters", kind.VAR_POSITIONAL)]
+
+
+def _by_position(named: list[inspect.Parameter], fitted: tuple[str, ...], unnamed: list[str]) -> tuple[str, ...]:
+    """The parameters that cannot be passed by name, in the function's order; those for its `*args` come last."""
+    order = [
+        each.name for each in named if each.kind == each.POSITIONAL_ONLY or (unnamed and each.kind != each.KEYWORD_ONLY)
+    ] + unnamed
+    given = tuple(name for name in order if name in fitted)
+    for name in order[: len(given)]:
+        if name not in fitted:
+            raise InputError(
+                f"The function takes `{name}` by position, before others that are fitted; give it a start."
+            )
+    return given
 
 
 def _function_inputs(arguments: list[str], start: Mapping[str, float] | None, table: Table) -> list[str]:

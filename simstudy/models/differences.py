@@ -50,11 +50,17 @@ def _forward(function: Callable[[Array], Array], theta: Array, j: int, step: flo
 
 def _derivative(function: Callable[[Array], Array], theta: Array, j: int, values: Array) -> Array:
     """The step grows until the change clears round-off, and shrinks where the function bends within it."""
-    step, size, may_grow = 1e-3 * (abs(theta[j]) or 1.0), np.linalg.norm(values), True
+    first = step = 1e-3 * (abs(theta[j]) or 1.0)
+    size, may_grow = np.linalg.norm(values), True
     for _ in range(14):
         slope, error = five_point(function, theta, j, step)
         change = step * np.linalg.norm(slope)
-        if not step * np.linalg.norm(error) <= 1e-6 * change + 1e-13 * size:
+        is_straight = step * np.linalg.norm(error) <= 1e-6 * change + 1e-13 * size
+        if is_straight and step <= first and change <= 1e-4 * size:
+            # Steps that clear a narrow peak find the same values on both sides, but not those at θ.
+            one_sided = step * np.linalg.norm(_forward(function, theta, j, step, values))
+            is_straight = one_sided <= 10 * change + 1e-12 * size
+        if not is_straight:
             step, may_grow = step / 10, False
         elif may_grow and change <= 1e-4 * size:
             step *= 30

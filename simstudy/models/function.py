@@ -27,7 +27,7 @@ class Function(NamedParameters):
     """`function(*inputs, **parameters)`, with one array for each input. `on` readies it for fitting.
 
     Row-by-row arithmetic becomes the tree `root`, and the function is not called again. Any other function may
-    use its whole `column` (N, d), so it is called with nothing else: the last input of an x is then a position in it.
+    use its whole `column` (N, d), so it gets no other numbers: the last input of an x is then a position in it.
     """
 
     function: Callable[..., Any]

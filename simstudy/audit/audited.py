@@ -1,6 +1,7 @@
 """`Audit`: what the refits say about a fit's intervals."""
 
 import os
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from pathlib import Path
@@ -64,6 +65,7 @@ class Targets:
     estimate: Array
     se: Array
     curve: Array  # (g, d)
+    deciding: dict[int, Hashable]  # by a target's position, the row that largely determines it
 
     @property
     def along_curve(self) -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ from simstudy.audit.noises import Noise, noise_like
 from simstudy.audit.points import curve_points, table_points
 from simstudy.audit.quantities import Computed, Parameters, Points, Quantity, derived
 from simstudy.audit.refits import Refits
-from simstudy.audit.residuals import residuals_of
+from simstudy.audit.residuals import deciding_rows, residuals_of
 from simstudy.audit.suspects import evened, suspected_noise
 from simstudy.engine.backends import Resources
 from simstudy.engine.cells import Cell, Columns, Needs
@@ -93,7 +93,8 @@ def audit(fit: Fit, plan: Plan, n_jobs: int, progress: bool) -> Audit:
 
     labels = [*parameters, *functions, *data.predictors.describe(at)]
     kinds = ["parameter"] * len(parameters) + ["derived"] * len(functions) + ["point"] * len(at)
-    targets = Targets(labels, kinds, estimate, se, curve)
+    deciding = deciding_rows(fit, residuals, (*quantities, points), len(labels))
+    targets = Targets(labels, kinds, estimate, se, curve, deciding)
     checked = residuals if isinstance(fit.method, Delta) else evened(residuals)
     checks = check_residuals(checked, known_scale)
     first = Audit(

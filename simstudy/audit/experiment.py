@@ -8,7 +8,7 @@ import numpy as np
 from simstudy.audit.fitted import Fit
 from simstudy.audit.observations import Observations, Origin
 from simstudy.audit.residuals import Residuals
-from simstudy.audit.reweighting import Factor, Reweighting, factor_of, power_law
+from simstudy.audit.reweighting import Factor, Reweighting, Weigh, factor_of, recognise
 from simstudy.errors import InputError
 from simstudy.numerics.arrays import Array, Integers
 
@@ -26,10 +26,10 @@ class Experiment:
 def experiment_of(fit: Fit, residuals: Residuals) -> Experiment:
     data, origin, signal = replace(residuals.data, origin=None), fit.data.origin, residuals.fitted
     nearest, fixed = np.arange(len(signal)), np.ones(len(signal)) * data.scale
-    weight: Factor | None = None
+    weight: Weigh | None = None
     selection: list[Factor] = []
     if data.weights_vary and not (origin and origin.weights):
-        weight = power_law(fixed, data.y, signal)
+        weight = recognise(fixed, data.y, signal, data.x)
     if origin:
         factor = partial(
             factor_of,

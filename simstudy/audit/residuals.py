@@ -1,5 +1,6 @@
 """A fit's residuals, with what the fit has taken out of them. The checks test them and the noises imitate them."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from simstudy.audit.fitted import Fit
 from simstudy.audit.observations import Observations
+from simstudy.audit.quantities import Quantity
 from simstudy.audit.shapes import bind
 from simstudy.models.linear import OnDesign
 from simstudy.numerics.arrays import Array, Integers
@@ -92,6 +94,27 @@ def _span(fit: Fit, data: Observations, gradients: Array) -> Array:
     scaled = gradients * data.scale / fit.fits.detail.column_scale[0][:, None]
     _, _, directions = np.linalg.svd(scaled, full_matrices=False)
     return directions[: round(fit.rank)]
+
+
+def deciding_rows(fit: Fit, residuals: Residuals, quantities: Sequence[Quantity], count: int) -> dict[int, Hashable]:
+    """For those of the first `count` targets that have one, the row whose loss would add over half to its variance.
+
+    If the target is Σ cᵢ yᵢ on the tangent plane, losing row i adds cᵢ²/(1 - hᵢ) to Σ c². An error in that row of
+    three deleted t, which the check for a wild row lets pass, then moves the target by over two standard errors.
+    """
+    assert fit.fits.detail
+    data, scale = residuals.data, fit.fits.detail.column_scale[0][:, None]
+    tangents = (fit.shape.evaluate(fit.theta, data.x)[1] * data.scale / scale) @ residuals.span.T
+    inverse, left = np.linalg.pinv(tangents), np.maximum(residuals.unfitted, 1e-8)
+    found = {}
+    with np.errstate(all="ignore"):
+        slopes = [each.gradients(fit.theta[None]) for each in quantities]
+        for j, slope in enumerate(np.hstack([each.reshape(each.shape[-2:]) / scale for each in slopes]).T[:count]):
+            squares = (inverse @ slope @ residuals.span) ** 2
+            added = squares / left
+            if added.max() > 0.5 * squares.sum():
+                found[j] = data.rows[int(added.argmax())]
+    return found
 
 
 def lag_one(rows: Array) -> Array:

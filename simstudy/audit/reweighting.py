@@ -1,7 +1,8 @@
 """Weights as a function of the response, so that a refit weights and selects its rows as the user did."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from simstudy.audit.table import Table
 from simstudy.expressions import Node, evaluate, gradient, names, parse
 from simstudy.expressions.tree import substitute
 from simstudy.numerics.arrays import Array
+
+Weigh = Callable[[Array], Array]  # a factor of √w, from responses (..., n)
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Reweighting:
     """√w (B, n) for responses (B, n). It is 0 in a row that `where` drops, or whose weight cannot be computed."""
 
     fixed: Array  # (n,)
-    factors: tuple[Factor, ...]
+    factors: tuple[Weigh, ...]
 
     def __call__(self, y: Array) -> Array:
         roots = self.fixed
@@ -79,7 +82,16 @@ def factor_of(text: str, power: float, table: Table, response: str, measured: st
     return Factor(expression, power, outcome, measured, columns)
 
 
-def power_law(roots: Array, y: Array, fitted: Array) -> Factor | None:
+def recognise(roots: Array, y: Array, fitted: Array, x: Array) -> Weigh | None:
+    """The function of y that gave weights which came as numbers, if there is one."""
+    if len(np.unique(roots)) < 4:  # so few can be in the order of y by chance
+        return None
+    laws = [law for law in (_power_law(roots, y, fitted), _affine_law(roots, y, fitted)) if law]
+    closest = min(laws, key=lambda law: round(float(np.linalg.norm(law(y) / roots - 1)), 9), default=None)
+    return closest or _monotone_law(roots, y, fitted, x)
+
+
+def _power_law(roots: Array, y: Array, fitted: Array) -> Factor | None:
     """√w = c max(|y|, floor)^k, if weights that came as numbers were computed so, as `sigma=np.sqrt(y)` is.
 
     They must follow the noise in y, twenty times more closely than they follow the fitted values.
@@ -97,6 +109,63 @@ def power_law(roots: Array, y: Array, fitted: Array) -> Factor | None:
     floor = np.exp((logs[least] - constant) / k)
     columns = {"floor": np.array(floor if floor > 1.2 * sizes[least] else 0.0), "unit": np.exp(-constant / k)}
     return Factor(parse("max(abs(y), floor)/unit"), k, parse("y"), "y", columns)
+
+
+def _affine_law(roots: Array, y: Array, fitted: Array) -> Factor | None:
+    """sigma^q = max(a + b v, floor), where v is |y|, y or y², as in `sigma=0.3 + 0.2*abs(y)` or `np.sqrt(y + 2)`.
+
+    As for a power law, it must follow y twenty times more closely than the fitted values. The closest is taken.
+    """
+    found, closest = None, 0.05
+    unit, above = np.median(roots), roots != roots.max()
+    if len(np.unique(y[above])) < 5:
+        return None
+    for size, q in product(("abs(y)", "y", "y^2"), (1, 2, 4, 0.5, -1, -2)):
+        with np.errstate(all="ignore"):
+            powers, v = (unit / roots) ** q, evaluate(parse(size), {"y": y})
+            terms = np.column_stack([1 / powers, v / powers])[above]
+            lengths = np.linalg.norm(terms, axis=0)
+            if not (np.isfinite(lengths).all() and lengths.all()):
+                continue
+            a, b = np.linalg.lstsq(terms / lengths, np.ones(len(terms)))[0] / lengths
+            is_floored = q > 0 and (a + b * v).min() < 0.99 * powers.min()
+            columns = {"a": a, "b": b, "floor": powers.min() * is_floored, "unit": np.array(unit)}
+            law = Factor(parse(f"unit*max(a + b*{size}, floor)^({-1 / q})"), 1.0, parse("y"), "y", columns)
+            miss, noise = (np.linalg.norm(np.log(law(each) / roots).clip(-1, 1)) for each in (y, fitted))
+        if noise > 1e-9 and miss + 1e-10 < closest * noise:  # round-off must not break a tie
+            found, closest = law, float(miss / noise)
+    return found
+
+
+@dataclass(frozen=True)
+class _Interpolated:
+    """log √w is linear between the knots, and level beyond them."""
+
+    knots: Array
+    logs: Array
+    of_size: bool  # a function of |y| rather than y
+
+    def __call__(self, y: Array) -> Array:
+        return np.exp(np.interp(np.abs(y) if self.of_size else y, self.knots, self.logs))
+
+
+def _monotone_law(roots: Array, y: Array, fitted: Array, x: Array) -> _Interpolated | None:
+    """Weights in the exact order of y or |y|, unless the order of the fitted values or an input explains them too."""
+    logs = np.log(roots)
+
+    def follows(values: Array) -> bool:
+        order = np.argsort(values)
+        steps, is_tie = np.diff(logs[order]), np.diff(values[order]) == 0
+        moves = np.abs(steps) > 1e-12
+        return not (moves & is_tie).any() and len(np.unique(np.sign(steps[moves]))) == 1
+
+    if any(follows(each) for each in (fitted, np.abs(fitted), *x.T)):
+        return None
+    for of_size, values in ((True, np.abs(y)), (False, y)):
+        if follows(values):
+            knots, first = np.unique(values, return_index=True)
+            return _Interpolated(knots, logs[first], of_size)
+    return None
 
 
 def spellings(column: str, expression: Node, table: Table) -> list[str]:

@@ -140,7 +140,7 @@ def advice(audit: "Audit") -> list[str]:
         said.append("The simulation takes the model as true, so it cannot support any interval here.")
     if untested := [check.name for check in audit.residual_checks if math.isnan(check.p_value)]:
         said.append(f"The data are too few to check for {_listed(untested)}; the audit assumes there is none.")
-    said += _verdicts(audit) + _conditions(audit)
+    said += _verdicts(audit) + _conditions(audit) + _unchecked_rows(audit)
     pointwise, simultaneous, _ = audit.curve()["coverage"]
     if not math.isnan(pointwise):
         said.append(
@@ -208,10 +208,27 @@ def _conditions(audit: "Audit") -> list[str]:
     if SUPPORTED in verdicts:
         also = f", or has the {audit.stress.noise} that the residuals point to" if audit.stress else ""
         said.append(
-            f"Trust assumes that the curve has the right form, that x is exact, and that the noise is as "
-            f"simulated{also}. A wrong curve that fits as well cannot be detected, least of all beyond the data."
+            f"Trust assumes that the curve has the right form, that x is exact, that no row is wrong, and that the "
+            f"noise is as simulated{also}. "
+            "A wrong curve that fits as well cannot be detected, least of all beyond the data."
         )
     return said
+
+
+def _unchecked_rows(audit: "Audit") -> list[str]:
+    """The rows that a target rests on, where a mistake would bend the fit and leave little residual."""
+    targets, by_row = audit.targets, dict[str, list[str]]()
+    for j, row in targets.deciding.items():
+        if 0 < targets.se[j] < np.inf:
+            by_row.setdefault(str(row), []).append(targets.labels[j])
+    if not by_row:
+        return []
+    if len(by_row) > 3:
+        names = [name for each in by_row.values() for name in each]
+        facts = f"Rows {_listed(list(by_row))} each largely determine one or more of {_listed(names)}."
+    else:
+        facts = " ".join(f"Row {row} largely determines {_listed(names)}." for row, names in by_row.items())
+    return [f"{facts} The other rows cannot check such a row: make sure of it, or repeat the measurement."]
 
 
 def audit_facts(audit: "Audit") -> str:

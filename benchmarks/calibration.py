@@ -18,6 +18,9 @@ from simstudy.regression.noises import AR1
 DECAY = "a*exp(-k*t)", {"a": 100, "k": 0.3}
 SATURATION = "V*t/(K + t)", {"V": 100, "K": 2}
 TWO_RATES = "a*exp(-k*t) + b*exp(-m*t)", {"a": 2.03, "k": 1.785, "b": 0.1915, "m": 0.167}
+SLOW = "a*exp(-k*t)", {"a": 50, "k": 0.15}
+LOG_SLOW = "log(a) - k*t", SLOW[1]
+EMAX = "e0 + em*t/(ec + t)", {"e0": 10, "em": 60, "ec": 3}
 TEN = np.array([0.5, 1, 2, 3, 4, 6, 8, 10, 12, 16])
 TRIPLES = np.repeat([0.5, 1, 2, 4, 6, 8, 12, 16], 3)
 ELEVEN = np.array([0.25, 0.5, 0.75, 1, 1.25, 2, 3, 4, 5, 6, 8])
@@ -25,6 +28,10 @@ ELEVEN = np.array([0.25, 0.5, 0.75, 1, 1.25, 2, 3, 4, 5, 6, 8])
 
 def even(n):
     return np.linspace(0, 16, n)
+
+
+def geometric(n):
+    return np.geomspace(0.25, 24, n)
 
 
 def constant(sd, rho=0.0):
@@ -35,6 +42,14 @@ def proportional(rng, mean):
     return mean * (1 + 0.2 * rng.standard_normal(len(mean)))
 
 
+def lognormal(cv):
+    return lambda rng, mean: mean * np.exp(cv * rng.standard_normal(len(mean)))
+
+
+def combined(rng, mean):
+    return mean + (0.3 + 0.2 * mean) * rng.standard_normal(len(mean))
+
+
 def counts(rng, mean):
     return rng.poisson(mean).astype(float)
 
@@ -43,8 +58,8 @@ def heavy_tailed(rng, mean):
     return mean + 3 * rng.standard_t(5, len(mean))
 
 
-def one_slip(rng, mean):
-    return constant(3)(rng, mean) - 30 * (np.arange(len(mean)) == 1)
+def one_slip(sd, row, size):
+    return lambda rng, mean: constant(sd)(rng, mean) + size * (np.arange(len(mean)) == row)
 
 
 def with_baseline(height):
@@ -53,7 +68,7 @@ def with_baseline(height):
 
 @dataclass(frozen=True)
 class Situation:
-    """`target` is a parameter, or a value of t. `options` are those of the fit."""
+    """`target` is a parameter, or a value of t. `options` are those of the fit, or functions of y that give them."""
 
     name: str
     curve: tuple[str, dict]
@@ -82,7 +97,7 @@ SITUATIONS = [
     Situation("Constant noise, sigma from t", DECAY, TRIPLES, constant(3), "k", {"sigma": "exp(-0.3*t)"}),
     Situation("Only rows with y > 10", DECAY, even(60), constant(8), "k", {"where": "y > 10"}),
     Situation("Stated sigma 0.6 of the real", DECAY, TRIPLES, constant(3), "a", {"sigma": 1.8, "absolute_sigma": True}),
-    Situation("One row off by 10 sd", DECAY, TRIPLES, one_slip, "a"),
+    Situation("One row off by 10 sd", DECAY, TRIPLES, one_slip(3, 1, -30), "a"),
     Situation("AR(1) noise of 0.8", DECAY, even(24), constant(3, 0.8), "k"),
     Situation("AR(1) noise of 0.5", DECAY, even(60), constant(3, 0.5), "k"),
     Situation("AR(1) noise of 0.5", DECAY, even(24), constant(3, 0.5), "k"),
@@ -90,6 +105,19 @@ SITUATIONS = [
     Situation("Two exponentials, beyond the data", TWO_RATES, ELEVEN, constant(0.041), 12),
     Situation("Baseline of 3 sd left out", DECAY, even(60), with_baseline(9), "k"),
     Situation("Baseline of 1 sd left out", DECAY, TRIPLES, with_baseline(3), "k"),
+    Situation("Slow decay on the log scale", LOG_SLOW, geometric(24), constant(0.2), "k"),
+    Situation("Constant noise, Emax curve", EMAX, geometric(24), constant(3), "ec"),
+    Situation("Slow decay, 5% noise, weights 1/y^2", SLOW, geometric(24), lognormal(0.05), "a", {"weights": "1/y^2"}),
+    Situation(
+        "Slow decay, sigma an array of 0.3 + 0.2 abs(y)",
+        SLOW,
+        geometric(48),
+        combined,
+        "a",
+        {"sigma": lambda y: 0.3 + 0.2 * abs(y)},
+    ),
+    Situation("Slow decay, first row off by 6 sd", SLOW, np.linspace(0, 24, 10), one_slip(2, 0, 12), "a"),
+    Situation("Emax curve, last row off by 6 sd", EMAX, geometric(12), one_slip(3, 11, 18), "em"),
 ]
 
 
@@ -102,7 +130,8 @@ def analyse(data, situation, rng):
     logging.getLogger("simstudy").setLevel(logging.ERROR)
     situation = SITUATIONS[situation]
     (formula, parameters), target = situation.curve, situation.target
-    fit = ss.fit(f"y ~ {formula}", data, parameters, **situation.options)
+    options = {name: each(data["y"]) if callable(each) else each for name, each in situation.options.items()}
+    fit = ss.fit(f"y ~ {formula}", data, parameters, **options)
     at, truth = (None, parameters[target]) if target in parameters else ([target], situation.truth(target))
     audit = fit.audit(at=at, noise=situation.noise, seed=rng.integers(2**31), n_jobs=1, progress=False)
     row = audit.summary().set_index("target").loc[f"t={target}" if at else target]

@@ -17,13 +17,13 @@ PEERS = {"scipy loop": peers.scipy_loop, "batched NumPy": peers.batched_numpy, "
 def problem_of(study, model, jacobian):
     """The peers' view of a one-cell study, and a batch of the very data that it draws."""
     recipe = study.cells[0].recipe
-    prepared, world, ours = recipe.prepare(), recipe.world, recipe.model
+    prepared, mechanism, ours = recipe.prepare(), recipe.mechanism, recipe.model
     is_network = model is curves.network
-    nodes = ours.quadrature(world.values, world.domain)
-    target = Target(world.domain, nodes.x, world.values(nodes.x), nodes.weights)
+    nodes = ours.quadrature(mechanism.values, mechanism.domain)
+    target = Target(mechanism.domain, nodes.x, mechanism.values(nodes.x), nodes.weights)
     start = ours.best_fit(target)[0] if is_network else np.array(list(ours.start.values()), float)
-    data = prepared.design[:, 0], prepared.signal, prepared.constants["x"], prepared.constants["truth"], world.sigma
-    scope = Scope(0, recipe.needs.stream)
+    data = prepared.design[:, 0], prepared.signal, prepared.constants["x"], prepared.constants["truth"], mechanism.sigma
+    scope = Scope(0, recipe.workload.stream)
     y = recipe.draw(prepared, scope.rng("data"), scope).y
     return peers.Problem(model, jacobian, start, *data, ours.max_iter, ours.tol, is_network), y
 

@@ -7,7 +7,6 @@ import pytest
 from scipy import optimize, stats
 
 import simstudy as ss
-from simstudy.engine.sums import Partial, merge, total
 from simstudy.models.bases import Fourier, Legendre
 from simstudy.models.formula import Formula
 from simstudy.models.model import Batch, Setting, Target
@@ -16,6 +15,7 @@ from simstudy.models.spline import Spline
 from simstudy.numerics.delta import variance_of
 from simstudy.numerics.draws import standard_exponential, standard_normal, standard_t
 from simstudy.numerics.fits import CONVERGED, NOT_FINITE, VarianceRule
+from simstudy.store.sums import Partial, merge, total
 
 
 def fit_once(model, x, y, root_weights=None):

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import simstudy as ss
-from simstudy.audit.shapes import bind
+from simstudy.fit.observations import bind
 from simstudy.models.model import Batch
 
 X = np.linspace(0.1, 3, 21)

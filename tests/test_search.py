@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy.optimize import least_squares
 
 import simstudy as ss
-from simstudy.audit import solving
 from simstudy.expressions import evaluate, parse
+from simstudy.fit import solving
 from simstudy.models.formula import Formula
 from simstudy.models.model import Target
 from simstudy.models.search import search_start

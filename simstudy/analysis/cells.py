@@ -12,10 +12,9 @@ import pyarrow
 from simstudy.analysis.catalogue import Entry
 from simstudy.analysis.estimates import Ids
 from simstudy.analysis.naming import beside_factors
-from simstudy.engine.cells import Columns
-from simstudy.engine.rows import concatenate
-from simstudy.engine.store import Store
-from simstudy.engine.sums import Partial, total
+from simstudy.store.columns import Columns, concatenate
+from simstudy.store.reading import Store
+from simstudy.store.sums import Partial, total
 
 _ROWS_AT_ONCE = 500_000
 _CELLS_AT_ONCE = 500

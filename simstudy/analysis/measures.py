@@ -19,8 +19,8 @@ from simstudy.analysis.estimates import (
     ratio,
     square_root,
 )
-from simstudy.engine.rows import ROLES
 from simstudy.errors import number, one_of
+from simstudy.store.columns import ROLES
 
 OPTIONS = ("level", "null", "reference", "mcse", "power")  # those that a user may give
 

@@ -12,8 +12,8 @@ from simstudy.analysis.groups import Key
 from simstudy.analysis.measures import ROLES, Sample, average, standard_measures
 from simstudy.analysis.naming import COUNTS, Naming
 from simstudy.analysis.outcomes import Group
-from simstudy.analysis.rows import Row, failure_rate
-from simstudy.engine.cells import Columns
+from simstudy.analysis.rows import SummaryRow, failure_rate
+from simstudy.store.columns import Columns
 
 OwnMeasures = Mapping[str, Callable[[pd.DataFrame], float]]
 
@@ -22,7 +22,7 @@ _BOOTSTRAP_SAMPLES = 400
 
 def method_rows(
     groups: Mapping[Key, Group], names: Sequence[str], methods: Sequence[str], naming: Naming, own: OwnMeasures | None
-) -> list[Row]:
+) -> list[SummaryRow]:
     """A row for each group. `names` are those of the labels in a key, of which `methods` say which method it is."""
     references = _references(groups, names, methods) if methods else {}
     return [
@@ -56,7 +56,9 @@ def _references(groups: Mapping[Key, Group], names: Sequence[str], methods: Sequ
     return references
 
 
-def _row(labels: dict[str, object], group: Group, reference: Sample | None, naming: Naming, own: OwnMeasures) -> Row:
+def _row(
+    labels: dict[str, object], group: Group, reference: Sample | None, naming: Naming, own: OwnMeasures
+) -> SummaryRow:
     ours, sample = naming.ours, group.sample
 
     def counted(ids: Ids) -> Callable[[], Estimate]:
@@ -86,7 +88,9 @@ def _row(labels: dict[str, object], group: Group, reference: Sample | None, nami
         numbers = {naming.in_replicates[name]: values for name, values in group.numbers.items()} | group.numbers
         measures |= {str(name): partial(_bootstrapped, function, numbers) for name, function in own.items()}
     columns += map(str, own)
-    return Row(labels, exact, measures, tuple(dict.fromkeys(columns)), counts=counts, lacking=lacking, echoes=echoes)
+    return SummaryRow(
+        labels, exact, measures, tuple(dict.fromkeys(columns)), counts=counts, lacking=lacking, echoes=echoes
+    )
 
 
 def _bootstrapped(function: Callable[[pd.DataFrame], float], numbers: Columns) -> Estimate:

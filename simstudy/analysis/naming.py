@@ -6,8 +6,8 @@ from functools import cached_property
 
 from simstudy.analysis.catalogue import catalogue
 from simstudy.analysis.measures import NAMES, ROLES, possible_measures
-from simstudy.engine.store import Store
 from simstudy.errors import InputError
+from simstudy.store.reading import Store
 
 COUNTS = ("reps", "n_failed", "failure_rate", "n_warned", "nsim")
 STUDY_COLUMNS = (*COUNTS, *NAMES)

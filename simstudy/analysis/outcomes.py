@@ -9,7 +9,7 @@ import numpy as np
 from simstudy.analysis.estimates import Ids, distinct
 from simstudy.analysis.groups import Key, group_rows
 from simstudy.analysis.measures import ROLES, Options, Sample
-from simstudy.engine.cells import Columns
+from simstudy.store.columns import Columns
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from simstudy.analysis.methods import OwnMeasures, method_rows
 from simstudy.analysis.naming import Naming
 from simstudy.analysis.outcomes import Group, Outcomes, sort_outcomes
 from simstudy.analysis.rows import summary_table
-from simstudy.engine.cells import Columns
 from simstudy.engine.rows import faults
 from simstudy.errors import InputError, unknown
+from simstudy.store.columns import Columns
 
 Names = str | Sequence[str] | None
 

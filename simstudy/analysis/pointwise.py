@@ -9,7 +9,7 @@ import numpy as np
 
 from simstudy.analysis.cells import CellData
 from simstudy.analysis.estimates import Estimate
-from simstudy.engine.cells import Columns
+from simstudy.store.columns import Columns
 
 MEASURES = (
     "prediction",

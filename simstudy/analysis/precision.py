@@ -3,12 +3,12 @@
 import math
 
 from simstudy.analysis.estimates import Estimate
-from simstudy.analysis.rows import Row
+from simstudy.analysis.rows import SummaryRow
 
 _FEWEST_WITNESSES = 5
 
 
-def known_error(kind: str, row: Row, name: str, estimate: Estimate, is_boolean: bool) -> float:
+def known_error(kind: str, row: SummaryRow, name: str, estimate: Estimate, is_boolean: bool) -> float:
     """The MCSE of a row's measure; infinite while too few replicates have shown its spread.
 
     A share is bounded, so whatever has been seen, two replicates more could move it only so far. But an extra number

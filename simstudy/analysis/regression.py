@@ -22,7 +22,7 @@ from simstudy.analysis.estimates import (
     tally,
 )
 from simstudy.analysis.pointwise import HEAVY_TAILS
-from simstudy.analysis.rows import Row, failure_rate
+from simstudy.analysis.rows import SummaryRow, failure_rate
 from simstudy.numerics.fits import CAPPED
 
 COLUMNS = (
@@ -53,7 +53,7 @@ def columns(*settings: Mapping[str, Any]) -> tuple[str, ...]:
     return (*COLUMNS, "selected_size") if any(each.get("model.select") for each in settings) else COLUMNS
 
 
-def regression_row(data: CellData, paired: bool = False) -> Row:
+def regression_row(data: CellData, paired: bool = False) -> SummaryRow:
     """`paired` keeps each influence value's replicate, which only comparisons between cells need."""
     cell = _Measures(data, paired)
     q = cell.median_rank()
@@ -82,7 +82,7 @@ def regression_row(data: CellData, paired: bool = False) -> Row:
         measures["selected_size"] = lambda: mean(cell.column("selected_size"), cell.ids)
     counts = _counts(cell, exact["n_capped"])
     measures["failure_rate"] = counts["failure_rate"]
-    return Row(data.entry.labels, exact, measures, columns(settings), settings, counts)
+    return SummaryRow(data.entry.labels, exact, measures, columns(settings), settings, counts)
 
 
 def _counts(cell: "_Measures", capped: int) -> dict[str, Callable[[], Estimate]]:

@@ -10,7 +10,7 @@ from simstudy.analysis.estimates import UNDEFINED, Estimate, combine, with_failu
 
 
 @dataclass(frozen=True)
-class Row:
+class SummaryRow:
     """`exact` holds the columns that are shown without an MCSE; `columns` orders them all.
 
     counts: the Monte Carlo error of the columns that count replicates, for claims.
@@ -55,7 +55,7 @@ def failure_rate(n_failed: Callable[[], Estimate], reps: int) -> Estimate:
     return combine(count.value / reps, [(1 / reps, count)])
 
 
-def summary_table(rows: Iterable[Row]) -> pd.DataFrame:
+def summary_table(rows: Iterable[SummaryRow]) -> pd.DataFrame:
     """Every label is ahead of the counts, even if the first row lacks some."""
     records, echoes, telling = [], set[str](), set[str]()
     labels: dict[str, Any] = {}

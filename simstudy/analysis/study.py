@@ -11,14 +11,14 @@ from simstudy.analysis.measures import Options
 from simstudy.analysis.methods import OwnMeasures, method_rows
 from simstudy.analysis.naming import Naming
 from simstudy.analysis.outcomes import Outcomes, compact, sort_outcomes
-from simstudy.analysis.rows import Row
-from simstudy.engine.cells import Columns
-from simstudy.engine.rows import RESERVED, ROLES
+from simstudy.analysis.rows import SummaryRow
+from simstudy.engine.rows import RESERVED
+from simstudy.store.columns import ROLES, Columns
 
 
 def study_rows(
     data: CellData, naming: Naming, options: Options, own: OwnMeasures | None = None, paired: bool = False
-) -> list[Row]:
+) -> list[SummaryRow]:
     """`paired` keeps each influence value's replicate, for comparisons between cells."""
     outcomes, entry = _read(data), data.entry
     methods = ["method"] if "method" in outcomes.labels else []

@@ -9,9 +9,8 @@ import pandas as pd
 from simstudy.analysis.catalogue import Entry
 from simstudy.analysis.cells import CellData, read_cells
 from simstudy.api.frames import stacked
-from simstudy.engine.cells import Columns
-from simstudy.engine.rows import in_order
-from simstudy.engine.store import Store
+from simstudy.store.columns import Columns, in_order
+from simstudy.store.reading import Store
 
 
 def list_events(store: Store, entries: Sequence[Entry], kind: str, columns: Sequence[str] | None) -> pd.DataFrame:

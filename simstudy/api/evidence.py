@@ -11,9 +11,9 @@ from simstudy.analysis.catalogue import Entry
 from simstudy.analysis.claims import Claim
 from simstudy.analysis.estimates import Estimate
 from simstudy.analysis.naming import Naming
-from simstudy.analysis.rows import Row
+from simstudy.analysis.rows import SummaryRow
 from simstudy.analysis.verdicts import Evidence, judge, used_names
-from simstudy.api.reading import Reading
+from simstudy.api.summariser import Summariser
 from simstudy.errors import InputError
 from simstudy.expressions.parser import CONSTANTS
 
@@ -22,10 +22,10 @@ _CELLS_KEPT, _REPLICATES_KEPT = 256, 4_000_000
 
 
 @dataclass(frozen=True)
-class Hearing:
+class Judge:
     """Claims that are judged together, so that one pass finds the measures that they name, and no others."""
 
-    reading: Reading
+    reading: Summariser
     claims: Sequence[Claim]
 
     def verdict(self, claim: Claim) -> dict[str, Any]:
@@ -51,11 +51,11 @@ class _Line:
     values: Mapping[str, Any]
 
 
-def _summary_evidence(reading: Reading, wanted: set[str]) -> Evidence:
+def _summary_evidence(reading: Summariser, wanted: set[str]) -> Evidence:
     largest = max(1, *(cell.count for cell in reading.cells))
 
     @lru_cache(maxsize=min(_CELLS_KEPT, max(2, _REPLICATES_KEPT // largest)))
-    def rows_of(cell: int) -> list[Row]:
+    def rows_of(cell: int) -> list[SummaryRow]:
         return reading.rows_of(reading.cells[cell], paired=True)
 
     found = [
@@ -107,7 +107,7 @@ def _with_lost_rows(lines: Sequence[_Line], factors: Mapping[str, Any]) -> Itera
             yield line
 
 
-def _pointwise_evidence(reading: Reading) -> Evidence:
+def _pointwise_evidence(reading: Summariser) -> Evidence:
     known = column_names(reading.kind, reading.entries, at_points=True)
 
     @lru_cache(maxsize=_CELLS_KEPT)

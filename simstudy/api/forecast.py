@@ -53,11 +53,11 @@ def forecast(invocation: Invocation) -> Forecast:
 
 
 def _trial(lane: Lane) -> _Trial:
-    cache, count = Prepared(), lane.needs.unit
+    cache, count = Prepared(), lane.workload.unit
     began = time.perf_counter()
     with one_thread():
         done = run_block(lane.jobs, 0, count, cache)
-        if time.perf_counter() - began < 2 or not lane.needs.is_python:  # the first block may have compiled
+        if time.perf_counter() - began < 2 or not lane.workload.is_python:  # the first block may have compiled
             cache = Prepared()
             done = run_block(lane.jobs, 0, count, cache)
         setup = done.setup_seconds

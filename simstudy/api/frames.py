@@ -7,11 +7,11 @@ import pandas as pd
 
 from simstudy.analysis.catalogue import Entry
 from simstudy.analysis.cells import CellData
-from simstudy.engine.cells import Columns
-from simstudy.engine.rows import CHECKSUM, concatenate, in_order
+from simstudy.engine.rows import CHECKSUM
 from simstudy.errors import InputError
 from simstudy.expressions import evaluate, parse
 from simstudy.report.source import Where
+from simstudy.store.columns import Columns, concatenate, in_order
 
 
 def select(entries: Sequence[Entry], where: Where) -> list[Entry]:

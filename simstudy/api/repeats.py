@@ -7,8 +7,8 @@ import numpy as np
 from simstudy.analysis.catalogue import Entry, describe_labels
 from simstudy.engine.independence import has_repeats
 from simstudy.engine.rows import CHECKSUM
-from simstudy.engine.store import Store
 from simstudy.errors import InputError
+from simstudy.store.reading import Store
 
 NOT_REPRODUCIBLE = (
     "This study cannot be replayed: its data do not come from `rng` alone, so the same seed gives other numbers."

@@ -11,9 +11,9 @@ from simstudy.api.frames import select
 from simstudy.engine import blocks
 from simstudy.engine.cells import Job
 from simstudy.engine.manifest import make_plan
-from simstudy.engine.rows import concatenate
 from simstudy.engine.study import Study
 from simstudy.errors import InputError, whole
+from simstudy.store.columns import concatenate
 
 
 @dataclass(frozen=True)

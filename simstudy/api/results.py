@@ -20,19 +20,19 @@ from simstudy.analysis.methods import OwnMeasures
 from simstudy.analysis.naming import naming_of
 from simstudy.analysis.pointwise import pointwise_columns
 from simstudy.api.events import list_events, tally_events
-from simstudy.api.evidence import Hearing
+from simstudy.api.evidence import Judge
 from simstudy.api.frames import early, select, stacked
-from simstudy.api.reading import Reading
 from simstudy.api.repeats import NOT_REPRODUCIBLE, check_distinct, is_reproducible
 from simstudy.api.shards import shortfall
-from simstudy.engine.cells import Columns
+from simstudy.api.summariser import Summariser
 from simstudy.engine.manifest import check_one_kind
-from simstudy.engine.store import Store
 from simstudy.engine.versions import current, open_store
-from simstudy.engine.writer import write_atomically
 from simstudy.errors import InputError, counted, one_of, unknown, whole
 from simstudy.report.source import Where
 from simstudy.report.tables import to_csv
+from simstudy.store.columns import Columns
+from simstudy.store.reading import Store
+from simstudy.store.writing import write_atomically
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -86,7 +86,7 @@ class Results:
         where: Where = None,
         measures: OwnMeasures | None = None,
         **options: Any,
-    ) -> Reading:
+    ) -> Summariser:
         for name in options:
             one_of("summary option", name, OPTIONS)
         if self.kind == "regression" and (measures or options):
@@ -95,7 +95,7 @@ class Results:
         settings = Options(**stated | options, level_of_limits=stated.get("level"))
         if self.kind != "regression":
             settings = self._with_reference(settings)
-        return Reading(self.store, self.kind, self._entries(pool, where), settings, measures)
+        return Summariser(self.store, self.kind, self._entries(pool, where), settings, measures)
 
     def _with_reference(self, options: Options) -> Options:
         """By default it is the first method to appear anywhere, so that every cell has the same one."""
@@ -180,11 +180,11 @@ class Results:
 
     @cached_property
     def _verdicts(self) -> pd.DataFrame:
-        hearing = Hearing(self._reading("seed"), self.claims)
+        judge = Judge(self._reading("seed"), self.claims)
         rows = []
-        for claim in hearing.claims:
+        for claim in judge.claims:
             try:
-                rows.append(hearing.verdict(claim))
+                rows.append(judge.verdict(claim))
             except InputError as error:  # the results are worth having all the same
                 rows.append(verdicts.unjudged(claim, str(error)))
         return pd.DataFrame(rows, columns=list(verdicts.COLUMNS))
@@ -193,8 +193,8 @@ class Results:
         """One row per claim, pooled over seeds: the study's own claims, or those passed in."""
         if not claims:
             return self._verdicts.copy()
-        hearing = Hearing(self._reading("seed"), as_claims(claims))
-        return pd.DataFrame([hearing.verdict(claim) for claim in hearing.claims], columns=list(verdicts.COLUMNS))
+        judge = Judge(self._reading("seed"), as_claims(claims))
+        return pd.DataFrame([judge.verdict(claim) for claim in judge.claims], columns=list(verdicts.COLUMNS))
 
     @cached_property
     def notes(self) -> list[str]:

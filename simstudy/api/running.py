@@ -17,20 +17,21 @@ from simstudy.analysis.claims import as_claims
 from simstudy.analysis.measures import Options
 from simstudy.analysis.precision import known_error
 from simstudy.api.checks import check_targets
-from simstudy.api.reading import Reading
 from simstudy.api.repeats import NOT_REPRODUCIBLE, is_reproducible
 from simstudy.api.results import Folder, Results
+from simstudy.api.summariser import Summariser
 from simstudy.engine.backends import Resources, open_pool
 from simstudy.engine.cells import Job
 from simstudy.engine.manifest import Manifest, Plan, check_one_kind, make_manifest, make_plan, stamp
 from simstudy.engine.reuse import account, settle
-from simstudy.engine.runner import Runner, Sample, sample
-from simstudy.engine.schedule import Range, shard_range
-from simstudy.engine.store import Store, read_manifests
+from simstudy.engine.runner import Recomputed, Runner, sample
+from simstudy.engine.schedule import shard_range
 from simstudy.engine.study import Study
 from simstudy.engine.versions import agreed, of_run, open_store, slot
-from simstudy.engine.writer import Writer, set_aside_damage, write_manifest
 from simstudy.errors import InputError, RunError, number, whole
+from simstudy.store.columns import Range
+from simstudy.store.reading import Store, read_manifests
+from simstudy.store.writing import Writer, set_aside_damage, write_manifest
 
 log = logging.getLogger("simstudy")
 
@@ -167,7 +168,7 @@ def resume(invocation: Invocation) -> Resumption:
     store = agreed(open_store([folder]))
     check_one_kind([*store.manifests, manifest], folder, _REMEDY)  # another run may have started meanwhile
 
-    def recompute(jobs: Sequence[Job], wanted: Mapping[str, list[Range]]) -> Sample:
+    def recompute(jobs: Sequence[Job], wanted: Mapping[str, list[Range]]) -> Recomputed:
         with open_pool(invocation.resources, jobs, plan.modules) as pool:
             return sample(pool, jobs, wanted)
 
@@ -271,7 +272,7 @@ def _run_until(runner: Runner, plan: Plan, manifest: Manifest) -> None:
 
 def _precise(store: Store, manifest: Manifest, entries: Sequence[Entry]) -> Iterator[tuple[str, ...]]:
     """The keys of the cells that have reached the MCSEs of `until`."""
-    reading = Reading(store, manifest["kind"], entries, Options(**manifest["options"]))
+    reading = Summariser(store, manifest["kind"], entries, Options(**manifest["options"]))
     shares = {reading.naming.of[name].mean for name in store.booleans if name in reading.naming.of}
     for cell in reading.cells:
         rows, until = reading.rows_of(cell), manifest["until"]

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from simstudy.engine.schedule import Range, gaps, shard_range
-from simstudy.engine.store import Store
+from simstudy.engine.schedule import gaps, shard_range
+from simstudy.store.columns import Range
+from simstudy.store.reading import Store
 
 
 def shortfall(store: Store) -> str | None:

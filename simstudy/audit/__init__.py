@@ -1,1 +1,1 @@
-"""A user's own data: read it, fit a model, and check the error bars by simulation."""
+"""From a fit to a study of it: checks of the residuals, the simulation, and the advice in words."""

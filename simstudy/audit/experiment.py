@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from simstudy.audit.fitted import Fit
-from simstudy.audit.observations import Observations, Origin
 from simstudy.audit.residuals import Residuals
-from simstudy.audit.reweighting import Factor, Reweighting, Weigh, factor_of, recognise
 from simstudy.errors import InputError
+from simstudy.fit.observations import Observations, Origin
+from simstudy.fit.result import Fit
+from simstudy.fit.reweighting import Factor, Reweighting, Weigh, factor_of, recognise
 from simstudy.numerics.arrays import Array, Integers
 
 

@@ -9,13 +9,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from simstudy.audit.quantities import Points
 from simstudy.audit.wording import percent
+from simstudy.models.targets import Points
 from simstudy.numerics.arrays import Array
 from simstudy.report.style import BLUE, FAINT, INK, MUTED, VERMILION, finish, new_figure, set_title
 
 if TYPE_CHECKING:
-    from simstudy.audit.audited import Audit
+    from simstudy.audit.result import Audit
 
 _MOST_DOTS = 3000
 

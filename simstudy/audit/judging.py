@@ -9,14 +9,14 @@ import numpy as np
 from simstudy.analysis.decision import CONTRADICTED, INCONCLUSIVE, SUPPORTED, Test, decide
 from simstudy.analysis.estimates import Estimate, mean, ratio, with_failures
 from simstudy.analysis.measures import Options, Sample
-from simstudy.engine.cells import Columns
 from simstudy.numerics.arrays import Array
+from simstudy.store.columns import Columns
 
 FRAGILE = "it is too narrow under the noise that the residuals point to"
 
 
 @dataclass(frozen=True)
-class Standard:
+class CoverageClaim:
     """The claim `coverage == level`, within `margin`. A `doubt` about the simulation itself forbids support."""
 
     level: float
@@ -60,7 +60,7 @@ def studentised(refits: Columns, j: int) -> Array:
         return np.where(np.isfinite(errors + ses), np.abs(errors) / ses, np.nan)
 
 
-def under_suspicion(measures: dict[str, Any], t: Array, quantiles: Array, standard: Standard) -> dict[str, Any]:
+def under_suspicion(measures: dict[str, Any], t: Array, quantiles: Array, standard: CoverageClaim) -> dict[str, Any]:
     """A target's measures, given also its |error|/se under the suspected noise, where it must hold too."""
     coverage = coverage_of(t, quantiles)
     found = measures | _with_mcse("stressed_coverage", coverage)
@@ -83,7 +83,7 @@ def _with_mcse(name: str, estimate: Estimate) -> dict[str, float]:
     return {name: estimate.value, f"{name}_mcse": estimate.mcse}
 
 
-def target_measures(errors: Array, ses: Array, quantiles: Array, standard: Standard) -> dict[str, Any]:
+def target_measures(errors: Array, ses: Array, quantiles: Array, standard: CoverageClaim) -> dict[str, Any]:
     """A target's Monte Carlo columns, with the calibrated `multiplier` on its standard error."""
     reps = len(errors)
     with np.errstate(all="ignore"):

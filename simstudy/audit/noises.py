@@ -8,8 +8,8 @@ import numpy as np
 
 from simstudy.audit.residuals import Residuals, lag_one
 from simstudy.errors import InputError, one_of
+from simstudy.intervals.method import random_signs
 from simstudy.numerics.arrays import Array, Integers
-from simstudy.regression.methods import random_signs
 from simstudy.regression.noises import AR1, Normal, Size
 
 _LARGEST_RHO = 0.98

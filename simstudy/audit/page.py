@@ -4,14 +4,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from simstudy.audit import wording
-from simstudy.engine.writer import write_atomically
 from simstudy.errors import InputError
+from simstudy.fit.wording import fit_facts
 from simstudy.report.html import render
 from simstudy.report.style import encode
 from simstudy.report.tables import formatted, to_csv
+from simstudy.store.writing import write_atomically
 
 if TYPE_CHECKING:
-    from simstudy.audit.audited import Audit
+    from simstudy.audit.result import Audit
 
 
 def check_folder(folder: Path) -> None:
@@ -29,7 +30,7 @@ def write_report(audit: "Audit", folder: Path) -> Path:
         Path(__file__).with_name("audit.html"),
         title=f"Audit of {audit.fit.title}",
         audit=audit,
-        facts=[wording.fit_facts(audit.fit), *audit.fit.notes, wording.audit_facts(audit)],
+        facts=[fit_facts(audit.fit), *audit.fit.notes, wording.audit_facts(audit)],
         verdicts=summary["verdict"].value_counts().to_dict(),
         png=png,
         summary=wording.audit_cells(audit),

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.audit.fitted import Fit
-from simstudy.audit.observations import Observations
-from simstudy.audit.predictors import Predictors
 from simstudy.errors import InputError
+from simstudy.fit.observations import Observations
+from simstudy.fit.predictors import Predictors
+from simstudy.fit.result import Fit
 from simstudy.numerics.arrays import Array, evenly_spaced
 
 _DEFAULT_POINTS = 5

@@ -7,18 +7,17 @@ from typing import Any
 import numpy as np
 
 from simstudy.audit.noises import Noise
-from simstudy.audit.observations import Observations
-from simstudy.audit.quantities import Quantity, measure
-from simstudy.audit.reweighting import Reweighting
-from simstudy.audit.shapes import bind
-from simstudy.engine.cells import Columns, Needs, Output
-from simstudy.engine.rows import concatenate
+from simstudy.engine.cells import Workload
 from simstudy.engine.streams import Scope
+from simstudy.fit.observations import Observations, bind
+from simstudy.fit.reweighting import Reweighting
+from simstudy.intervals.method import Method
 from simstudy.models.model import Batch, Fitter
+from simstudy.models.targets import Quantity, measure
 from simstudy.numerics.arrays import Array, frozen
 from simstudy.numerics.fits import NOT_FINITE, scaled_variance
 from simstudy.numerics.jit import jit
-from simstudy.regression.methods import Method
+from simstudy.store.columns import Columns, Output, concatenate
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Refits:
     shown: int
     truth: Array  # of the quantities, then at all the points
     level: float
-    needs: Needs
+    workload: Workload
     code: Mapping[str, Any]
 
     def prepare(self) -> Fitter:
@@ -49,7 +48,7 @@ class Refits:
         return self.method.wrap(fitter, self.data.root_weights)
 
     def draw(self, prepared: Fitter, rng: np.random.Generator, scope: Scope) -> Array:
-        y = self.noise.draw(rng, (self.needs.batch, len(self.signal))) * (self.noise.scale / self.data.scale)
+        y = self.noise.draw(rng, (self.workload.batch, len(self.signal))) * (self.noise.scale / self.data.scale)
         y += self.signal
         return frozen(y)
 

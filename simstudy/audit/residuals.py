@@ -6,11 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from simstudy.audit.fitted import Fit
-from simstudy.audit.observations import Observations
-from simstudy.audit.quantities import Quantity
-from simstudy.audit.shapes import bind
+from simstudy.fit.observations import Observations, bind
+from simstudy.fit.result import Fit
 from simstudy.models.linear import OnDesign
+from simstudy.models.targets import Quantity
 from simstudy.numerics.arrays import Array, Integers
 
 

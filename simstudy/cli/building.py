@@ -9,9 +9,9 @@ from simstudy.analysis.claims import as_claims
 from simstudy.cli.cells import ENVIRONMENT, Cells
 from simstudy.cli.composer import Composer
 from simstudy.cli.overrides import NOT_FACTORS, PARTS, RUN_KEYS
-from simstudy.cli.sweeper import Job, Sweep
+from simstudy.cli.sweeper import Sweep, SweepPoint
 from simstudy.cli.targets import function_of, objects_of, part_of, without_nulls
-from simstudy.engine.grids import Row, check_count
+from simstudy.engine.grids import Settings, check_count
 from simstudy.engine.study import Study
 from simstudy.errors import InputError, unknown
 
@@ -25,11 +25,11 @@ class Built:
     description: Any
 
 
-def build(sweep: Sweep, jobs: Iterable[Job] | None = None) -> Built:
+def build(sweep: Sweep, jobs: Iterable[SweepPoint] | None = None) -> Built:
     """The study of a sweep, or of some of its jobs. This process takes on their `hydra.job.env_set`."""
     cells = Cells(sweep)
     first: dict[str, Any] = {}
-    rows: list[Row] = []
+    rows: list[Settings] = []
     shown: dict[str, None] = {}
     claims: list[Any] = []
     for job in jobs or sweep.jobs():
@@ -62,7 +62,7 @@ def _set_environment(shared: dict[str, Any]) -> None:
     os.environ.update({name: str(value) for name, value in shared[ENVIRONMENT].items()})
 
 
-def _with_parts(rows: list[Row], composer: Composer) -> list[Row]:
+def _with_parts(rows: list[Settings], composer: Composer) -> list[Settings]:
     """Rows that share a part's description share the part, which is made once."""
     made: dict[tuple[str, str], Any] = {}
 
@@ -81,8 +81,8 @@ def _with_parts(rows: list[Row], composer: Composer) -> list[Row]:
     return [row | {kind: part(kind, row[kind]) for kind in PARTS} for row in rows]
 
 
-def _regression_study(rows: list[Row], shown: list[str], claims: Any) -> Study:
-    from simstudy.regression.study import KEYS, study_of
+def _regression_study(rows: list[Settings], shown: list[str], claims: Any) -> Study:
+    from simstudy.regression.settings import KEYS, study_of
 
     for key in dict.fromkeys(key for row in rows for key in row):
         if key.partition(".")[0] not in (*KEYS, "case"):
@@ -90,7 +90,7 @@ def _regression_study(rows: list[Row], shown: list[str], claims: Any) -> Study:
     return study_of(rows, shown, claims)
 
 
-def _users_study(node: Any, rows: list[Row], claims: Any) -> Study:
+def _users_study(node: Any, rows: list[Settings], claims: Any) -> Study:
     given = node if isinstance(node, dict) else {}
     node = {"null" if key is None else key: value for key, value in given.items()}  # YAML reads that key as None
     for key in node:

@@ -17,8 +17,8 @@ from simstudy.cli.choosing import Chooser, without_default_parts
 from simstudy.cli.editing import Config, Editor, check_given, has_interpolation
 from simstudy.cli.interpolation import Resolver, cell_scope
 from simstudy.cli.overrides import NOT_FACTORS, NULL_IS_DEFAULT, PARTS, RUN_KEYS, is_merge, root_of
-from simstudy.cli.sweeper import Job, Sweep
-from simstudy.engine.grids import Row, swept_names, table_of_cells
+from simstudy.cli.sweeper import Sweep, SweepPoint
+from simstudy.engine.grids import Settings, swept_names, table_of_cells
 from simstudy.errors import InputError, unknown
 
 ENVIRONMENT = "hydra.job.env_set"
@@ -30,7 +30,7 @@ _DOT = "\N{ONE DOT LEADER}"  # stands for a dot within a name, which OmegaConf w
 class Layered:
     """A job's config with the typed values in it, except those that depend on the cell."""
 
-    job: Job
+    job: SweepPoint
     config: Config
     replaced: list[str]  # keys that were typed whole, so that their levels in a grid or case no longer count
     per_cell: list[Override]
@@ -41,8 +41,8 @@ class Layered:
 
 
 @dataclass(frozen=True)
-class Cell:
-    factors: Row
+class CellConfig:
+    factors: Settings
     shared: Config  # the run's keys, the study, its claims and its environment
     shown: list[str]  # the factors that were typed or are in a grid
 
@@ -52,7 +52,7 @@ class Cells:
         self._sweep, self._composer = sweep, sweep.composer
         self._editor, self._resolver = Editor(), Resolver()
 
-    def layered(self, job: Job) -> Layered:
+    def layered(self, job: SweepPoint) -> Layered:
         os.environ.update({name: text for name, text in job.hydra["job"]["env_set"].items() if "${" not in text})
         config = self._with_structure(job.config, [each for each in job.typed if root_of(each) in NOT_FACTORS])
         is_users = config.get("study") is not None
@@ -82,7 +82,7 @@ class Cells:
             config = _renamed(self._editor.overridden(_renamed(config, ".", _DOT), tables, NOT_FACTORS), _DOT, ".")
         return config
 
-    def _with_levels(self, config: Config, job: Job, replaced: Collection[str]) -> Config:
+    def _with_levels(self, config: Config, job: SweepPoint, replaced: Collection[str]) -> Config:
         """The grid and cases, with each interpolation that stands for a list of levels or a mapping resolved."""
         unsettled = _varied(config) - set(replaced)
 
@@ -106,7 +106,7 @@ class Cells:
 
         return {"grid": grid(config.get("grid")), "cases": entries(config.get("cases"), case)}
 
-    def of(self, layered: Layered) -> Iterator[Cell]:
+    def of(self, layered: Layered) -> Iterator[CellConfig]:
         config, job = layered.config, layered.job
         tables = self._with_levels(config, job, layered.replaced)
         for key, table in tables.items():
@@ -124,9 +124,9 @@ class Cells:
             if has_interpolation(values):
                 keys = [key for key, value in values.items() if has_interpolation(value)]
                 values |= self._resolver.resolved(cell_scope(config, values), keys, job)
-            yield Cell({key: values[key] for key in factors}, {key: values[key] for key in shared}, shown)
+            yield CellConfig({key: values[key] for key in factors}, {key: values[key] for key in shared}, shown)
 
-    def _with_entries(self, row: Row, layered: Layered) -> Row:
+    def _with_entries(self, row: Settings, layered: Layered) -> Settings:
         """A grid's or a case's opts.a or domain.1 sets one entry, as it does when typed."""
         entries = [
             Override(OverrideType.CHANGE, key, ValueType.ELEMENT, value, input_line=f"{key}={value}")
@@ -138,7 +138,7 @@ class Cells:
         kept = [each for each in entries if root_of(each) not in layered.replaced]
         return self._editor.overridden({key: value for key, value in row.items() if key not in done}, kept, ())
 
-    def _typed_into(self, row: Row, layered: Layered) -> Row:
+    def _typed_into(self, row: Settings, layered: Layered) -> Settings:
         """The cell with the overrides that act on its own values."""
         config, job = layered.config, layered.job
         # A `+` is checked against the config, as Hydra would. What only a grid or a case has set gives way to it.
@@ -166,7 +166,7 @@ class Cells:
         return self._editor.overridden(row, options, PARTS)
 
 
-def _rows(layered: Layered, grid: Any, cases: Any) -> list[Row]:
+def _rows(layered: Layered, grid: Any, cases: Any) -> list[Settings]:
     config = layered.config
     base = {key: value for key, value in config.items() if value is not None or key not in NULL_IS_DEFAULT}
     base = {key: value for key, value in base.items() if key not in NOT_FACTORS}
@@ -184,7 +184,7 @@ def _rows(layered: Layered, grid: Any, cases: Any) -> list[Row]:
     return [{key: value for key, value in row.items() if value is not _UNSET} for row in rows]
 
 
-def _check_names(row: Row) -> None:
+def _check_names(row: Settings) -> None:
     for key in row:
         if not isinstance(key, str):
             raise InputError(f"A factor's name must be text, not {key!r}; put it in quotes.")

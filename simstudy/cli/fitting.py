@@ -12,10 +12,11 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.audit import fitting, wording
-from simstudy.audit.fitted import Fit
 from simstudy.cli.arguments import new_run_folder
 from simstudy.errors import InputError
+from simstudy.fit import procedure as fitting
+from simstudy.fit.result import Fit
+from simstudy.fit.wording import fit_text, table_text
 
 
 def fit(options: argparse.Namespace) -> int:
@@ -24,7 +25,7 @@ def fit(options: argparse.Namespace) -> int:
     if options.json:
         _print_json(_fit_record(fitted) | _records(tables))
     else:
-        _print_text(fitted, [wording.table_text(table) for table in tables.values()])
+        _print_text(fitted, [table_text(table) for table in tables.values()])
     return 0 if fitted.has_intervals else 1
 
 
@@ -176,7 +177,7 @@ def _extra_tables(fitted: Fit, options: argparse.Namespace) -> dict[str, pd.Data
 
 def _print_text(fitted: Fit, more: list[str]) -> None:
     """Without the fit's warnings, which have gone to standard error already."""
-    print(wording.fit_text(fitted, with_warnings=False), *more, sep="\n\n")
+    print(fit_text(fitted, with_warnings=False), *more, sep="\n\n")
 
 
 def _records(tables: dict[str, pd.DataFrame]) -> dict[str, Any]:

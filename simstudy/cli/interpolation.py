@@ -15,7 +15,7 @@ from simstudy.cli.composer import plain_errors
 from simstudy.cli.editing import Config, has_interpolation
 from simstudy.cli.overrides import NOT_FACTORS, NULL_IS_DEFAULT, PARTS
 from simstudy.cli.settings import named_folders
-from simstudy.cli.sweeper import Job
+from simstudy.cli.sweeper import SweepPoint
 from simstudy.errors import InputError
 
 OmegaConf.register_new_resolver("simstudy.absolute", lambda path: str(Path(str(path)).absolute()), replace=True)
@@ -28,13 +28,13 @@ class Resolver:
         self._node = OmegaConf.create()
         self._held: Config = {}
 
-    def value(self, node: Any, key: str, values: Config, job: Job) -> Any:
+    def value(self, node: Any, key: str, values: Config, job: SweepPoint) -> Any:
         """A piece of the setting `key`, which is resolved if it is itself an interpolation."""
         if not (isinstance(node, str) and has_interpolation(node)):
             return node
         return self.resolved(values | {f"{key} ": node}, [f"{key} "], job)[f"{key} "]
 
-    def resolved(self, values: Config, keys: Sequence[str], job: Job) -> Config:
+    def resolved(self, values: Config, keys: Sequence[str], job: SweepPoint) -> Config:
         """Those `keys` of the `values`."""
         text = repr([value for key, value in values.items() if key not in ("grid", "cases")])
         scope = values | _unset(values, keys, text)
@@ -78,7 +78,7 @@ def _unset(values: Config, keys: Sequence[str], text: str) -> Config:
     return unset
 
 
-def _as_in_job(job: Job, values: Config) -> Config:
+def _as_in_job(job: SweepPoint, values: Config) -> Config:
     """Hydra's node, with what Hydra fills in when a job starts."""
     hydra, task = job.hydra, [each for each in job.overrides if not each.is_hydra_override()]
     parts = {kind: values[kind] for kind in PARTS if isinstance(values.get(kind), dict)}

@@ -16,7 +16,7 @@ from simstudy.cli.building import Built, build
 from simstudy.cli.cells import Cells
 from simstudy.cli.overrides import key_of
 from simstudy.cli.settings import needs_hydras_jobs
-from simstudy.cli.sweeper import Job, Sweep, literal
+from simstudy.cli.sweeper import Sweep, SweepPoint, literal
 from simstudy.engine.backends import Resources
 from simstudy.errors import InputError, RunError, unknown
 
@@ -69,7 +69,7 @@ def _command(options: argparse.Namespace, out: Path, folder_key: str | None) -> 
     return shlex.join(["simstudy", *words])
 
 
-def _config(sweep: Sweep, job: Job) -> dict[str, Any]:
+def _config(sweep: Sweep, job: SweepPoint) -> dict[str, Any]:
     """A job's config. What is applied cell by cell, such as a part's option, is listed as it was typed."""
     layered = Cells(sweep).layered(job)
     return layered.config | {key_of(each): None if each.is_delete() else each.value() for each in layered.per_cell}
@@ -84,7 +84,7 @@ def _print_config(which: str, sweep: Sweep) -> None:
     print(OmegaConf.to_yaml(config), end="")
 
 
-def origin(command: str, sweep: Sweep, job: Job, built: Built) -> dict[str, Any]:
+def origin(command: str, sweep: Sweep, job: SweepPoint, built: Built) -> dict[str, Any]:
     """What the manifest keeps of how a study was made."""
     return {
         "command": command,

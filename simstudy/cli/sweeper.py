@@ -25,7 +25,7 @@ _NO_FOLDER = (None, "", "${hydra:runtime.output_dir}", "${hydra:run.dir}", "${hy
 
 
 @dataclass(frozen=True)
-class Job:
+class SweepPoint:
     """One combination of the typed levels."""
 
     number: int
@@ -88,7 +88,7 @@ class Sweep:
             return settings.named_folders(self.hydra)[self.folder_key]
         return self._new_folder if given in _NO_FOLDER else given
 
-    def job(self, number: int) -> Job:
+    def job(self, number: int) -> SweepPoint:
         """Jobs are numbered as Hydra numbers them, with the last key changing fastest."""
         overrides: list[Override] = []
         rest = number
@@ -99,9 +99,9 @@ class Sweep:
         if composed.hydra is not self.hydra:
             settings.check_same(self.hydra, composed.hydra)
         typed = [each for each in overrides if not needs_composing(each, self.composer)]
-        return Job(number, composed.job, composed.hydra, typed, overrides)
+        return SweepPoint(number, composed.job, composed.hydra, typed, overrides)
 
-    def jobs(self) -> Iterator[Job]:
+    def jobs(self) -> Iterator[SweepPoint]:
         return map(self.job, range(self.size))
 
 

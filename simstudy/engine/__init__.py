@@ -1,1 +1,1 @@
-"""Studies, random streams, the runner and the store. Nothing here knows what a regression is."""
+"""Studies, random streams, the runner and its workers. Nothing here knows what a regression is."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simstudy.engine.cells import Columns
 from simstudy.engine.checksum import ROUND_OFF
 from simstudy.engine.rows import CHECKSUM
+from simstudy.store.columns import Columns
 
 DIED = "the replicate "  # how the reason begins for a crash or a timeout
 _UNCOMPARED = ("replicate", "method", "warning", CHECKSUM)

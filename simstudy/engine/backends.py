@@ -85,7 +85,7 @@ def open_pool(resources: Resources, jobs: Sequence[Job], modules: set[str]) -> A
     backend = resources.backend
     if backend == "dask" or not isinstance(backend, str) or (backend == "auto" and active_client()):
         return _dask_pool(resources, parcel, run_id)
-    is_python = any(job.recipe.needs.is_python for job in jobs)
+    is_python = any(job.recipe.workload.is_python for job in jobs)
     if backend == "processes" or resources.timeout or (backend == "auto" and is_python and resources.workers > 1):
         if can_start_processes():
             return _process_pool(resources, parcel)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simstudy.engine.digests import generators_in
-from simstudy.engine.streams import deep_copy
 from simstudy.errors import InputError
+from simstudy.user_code import deep_copy
 
 
 class Signature(NamedTuple):

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.engine.cells import Job, Output, Recipe
+from simstudy.engine.cells import Job, Recipe
 from simstudy.engine.checksum import checksum
 from simstudy.engine.edits import Write, writes
 from simstudy.engine.fingerprint import fingerprint
@@ -22,6 +22,7 @@ from simstudy.engine.independence import Behaviour, check_seeds_vary, examine, l
 from simstudy.engine.limits import one_thread, processor
 from simstudy.engine.rows import CHECKSUM
 from simstudy.engine.streams import Scope, globals_borrowed
+from simstudy.store.columns import Output
 
 log = logging.getLogger("simstudy")
 
@@ -69,7 +70,7 @@ class Prepared:
         with slot.lock:
             # A worker may have unpacked the job again. What is watched for draws and writes is then its new copy.
             if slot.recipe is None or (slot.recipe is not job.recipe and not slot.size):
-                with globals_borrowed() if job.recipe.needs.is_python else nullcontext():
+                with globals_borrowed() if job.recipe.workload.is_python else nullcontext():
                     slot.value = job.recipe.prepare()
                 slot.recipe = job.recipe
             return slot.value
@@ -92,7 +93,7 @@ class Prepared:
     def _slot(self, job: Job) -> _Slot:
         with self._lock:
             if job.setup not in self._slots:
-                size = job.recipe.needs.prepared_bytes
+                size = job.recipe.workload.prepared_bytes
                 while self._slots and self._bytes + size > _PREPARED_BYTES:
                     _, oldest = self._slots.popitem(last=False)
                     self._bytes -= oldest.size
@@ -108,7 +109,7 @@ _python_lock = threading.RLock()
 
 def run_block(jobs: Sequence[Job], start: int, stop: int, cache: Prepared, time_limit: TimeLimit = nullcontext) -> Done:
     """Replicates `start` to `stop` of jobs that share their data."""
-    is_python = any(job.recipe.needs.is_python for job in jobs)
+    is_python = any(job.recipe.workload.is_python for job in jobs)
     generators = [named for job in jobs for named in job.generators]
     with _python_lock if is_python else nullcontext():
         began = time.perf_counter()
@@ -138,15 +139,15 @@ class _Block:
 
     def _scope(self) -> Scope:
         first = self.jobs[0]
-        batch = self.start // first.recipe.needs.batch
-        return Scope(first.seed, first.recipe.needs.stream, batch, shared=len(self.jobs) > 1)
+        batch = self.start // first.recipe.workload.batch
+        return Scope(first.seed, first.recipe.workload.stream, batch, shared=len(self.jobs) > 1)
 
     def run(self) -> list[Output]:
         return self._collect(*self._simulate(self._scope(), checksums=self.start == 0 and self.jobs[0].is_stored))
 
     def run_python(self, behaviours: dict[str, Behaviour], generators: Sequence[tuple[str, Any]]) -> list[Output]:
         """A cell's first block in each process also finds out how its code draws."""
-        data, size = self.jobs[0].data, self.jobs[0].recipe.needs.batch
+        data, size = self.jobs[0].data, self.jobs[0].recipe.workload.batch
         with warnings.catch_warnings(record=True, action="always") as caught:
             behaviour = behaviours.get(data, Behaviour())
             with left_alone(generators):  # before the code is examined, which would name a lesser cause
@@ -177,7 +178,7 @@ class _Block:
     def _simulate(self, scope: Scope, checksums: int) -> _Simulated:
         """The data are drawn once, for all the jobs. The first few batches get `checksums`."""
         recipe, start, stop = self.jobs[0].recipe, self.start, self.stop
-        size, draw, shared = recipe.needs.batch, recipe.draw, self.prepared[0]
+        size, draw, shared = recipe.workload.batch, recipe.draw, self.prepared[0]
         results: list[list[Any]] = [[] for _ in self.jobs]
         steps = [
             (job.recipe.analyse, own, out.append)
@@ -216,11 +217,11 @@ class _Block:
             return {**output.replicates, "replicate": None}
 
         recipe = self.jobs[0].recipe
-        behaviour = examine(self._data, self._scope(), recipe.needs.batch, first, "The code that makes the data")
+        behaviour = examine(self._data, self._scope(), recipe.workload.batch, first, "The code that makes the data")
         if behaviour.constant and any(role.startswith("analyse ") for role in recipe.code):
             for job, own in zip(self.jobs, self.prepared, strict=True):
                 role = f"`{job.method or 'analyse'}`"
-                examine(partial(result_of, job, own), self._scope(), recipe.needs.batch, None, role)
+                examine(partial(result_of, job, own), self._scope(), recipe.workload.batch, None, role)
         return behaviour
 
 
@@ -241,9 +242,9 @@ def _pausable(time_limit: TimeLimit) -> Iterator[TimeLimit]:
 
 def replay(jobs: Sequence[Job], replicate: int, analyse: bool = True) -> tuple[Any, list[Output]]:
     """One replicate's data and each job's output, in this process, with exceptions left to propagate."""
-    recipe, size = jobs[0].recipe, jobs[0].recipe.needs.batch
+    recipe, size = jobs[0].recipe, jobs[0].recipe.workload.batch
     batch, row = divmod(replicate, size)
-    scope = Scope(jobs[0].seed, recipe.needs.stream, batch, batch * size, replicate, replicate + 1)
+    scope = Scope(jobs[0].seed, recipe.workload.stream, batch, batch * size, replicate, replicate + 1)
     scope.foreground = scope.seeds_globals = scope.shared = True
     with globals_borrowed(), one_thread():
         prepared = [job.recipe.prepare() for job in jobs]

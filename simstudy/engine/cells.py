@@ -1,15 +1,13 @@
 """The engine's view of a study: cells, each with a recipe."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from simstudy.engine.streams import Scope
-from simstudy.engine.sums import Partial
-
-Columns = dict[str, np.ndarray]
+from simstudy.store.columns import Output
 
 
 def makes_data(role: str) -> bool:
@@ -18,34 +16,7 @@ def makes_data(role: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Output:
-    """What a range of one cell's replicates leaves behind.
-
-    `replicates` has equally long columns, sorted by "replicate". A "failure" column, needed only when
-    something failed, holds the reason or None.
-    """
-
-    replicates: Columns
-    constants: Mapping[str, Any] = field(default_factory=dict)  # numbers, text and 1-D arrays
-    sums: Sequence[Partial] = ()
-    sum_names: Sequence[str] = ()
-    samples: Sequence[Mapping[str, Any]] = ()
-    traceback: str | None = None  # of the first failure
-    notice: str | None = None  # what the user should be told of their code
-    booleans: Collection[str] = ()  # the columns that were given as true or false
-    checksum: float | None = None  # of replicate 0's data, if that is among these
-    processor: str | None = None  # a digest of what decides its round-off
-    timeout: float | None = None  # the limit that it ran into
-    writes: Collection[Any] = ()  # the changes that the code made outside itself
-
-    @property
-    def successes(self) -> int:
-        failures = self.replicates.get("failure")
-        return len(self.replicates["replicate"]) if failures is None else failures.tolist().count(None)
-
-
-@dataclass(frozen=True)
-class Needs:
+class Workload:
     """What the runner must know to schedule a recipe."""
 
     stream: str  # names the random stream: a digest of data factors alone
@@ -69,7 +40,7 @@ class Recipe(Protocol):
     """How one cell's replicates are made. It is pickled to reach other processes."""
 
     @property
-    def needs(self) -> Needs: ...
+    def workload(self) -> Workload: ...
 
     @property
     def code(self) -> Mapping[str, Any]:

@@ -1,8 +1,6 @@
 """Settings as plain JSON: for keys, for manifests and for the columns of tables."""
 
-import hashlib
 import inspect
-import json
 import math
 from collections.abc import Mapping
 from functools import partial
@@ -12,13 +10,9 @@ from typing import Any
 import numpy as np
 
 from simstudy.engine.digests import StateDigest
+from simstudy.store.columns import digest
 
 _LONGEST_LABEL = 200
-
-
-def digest(value: Any) -> str:
-    """16 hex digits for a JSON value."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def describe(value: Any) -> Any:

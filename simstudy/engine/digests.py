@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.engine.streams import GLOBAL_GENERATORS, is_own_generator
+from simstudy.engine.streams import is_own_generator
+from simstudy.user_code import GLOBAL_GENERATORS
 
 Plain = bool | int | float | complex | str | bytes | np.generic | Path | None
 

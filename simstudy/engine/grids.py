@@ -11,7 +11,7 @@ from simstudy.errors import InputError
 
 MAX_CELLS = 100_000
 
-Row = dict[str, Any]
+Settings = dict[str, Any]
 
 
 def check_count(cells: int) -> None:
@@ -25,7 +25,7 @@ def check_names(names: Iterable[Any], where: str) -> None:
             raise InputError(f"The names in {where} must be text, not {name!r}; put it in quotes, or rename it.")
 
 
-def expand(grid: Any) -> list[Row]:
+def expand(grid: Any) -> list[Settings]:
     """One row per cell. A mapping's lists are crossed; a DataFrame or a list of mappings is taken as it is."""
     if grid is None:
         return [{}]
@@ -53,7 +53,9 @@ def _levels(name: str, values: Any) -> Any:
     return values
 
 
-def table_of_cells(base: Row, grid: Any, cases: Mapping[str, Any] | None, forced: Row | None = None) -> list[Row]:
+def table_of_cells(
+    base: Settings, grid: Any, cases: Mapping[str, Any] | None, forced: Settings | None = None
+) -> list[Settings]:
     """`base`, overridden by each row of the grid, by each case and its own grid, and last by `forced`.
 
     Choosing a part, such as "model", drops the options chosen for the previous one, such as "model.start",
@@ -65,7 +67,7 @@ def table_of_cells(base: Row, grid: Any, cases: Mapping[str, Any] | None, forced
         raise InputError("`cases` must map each case's name to its overrides, with an optional `grid`.")
     forced = forced or {}
     check_names(base, "the settings")
-    rows: list[Row] = []
+    rows: list[Settings] = []
     for name, case in cases.items() if cases else [(None, None)]:
         overrides = dict(case or {})
         check_names(overrides, "`cases`")

@@ -10,12 +10,12 @@ from importlib import metadata
 from typing import Any
 
 from simstudy.engine.cells import Cell, Job, count_cells, makes_data
-from simstudy.engine.describe import digest
 from simstudy.engine.edits import Write, writes
 from simstudy.engine.fingerprint import Fingerprint, Graph, fingerprint
 from simstudy.engine.grids import check_count
-from simstudy.engine.store import FORMAT
 from simstudy.errors import InputError
+from simstudy.store.columns import digest
+from simstudy.store.reading import FORMAT
 from simstudy.version import __version__
 
 _LIBRARIES = ("numpy", "scipy", "numba", "pandas", "pyarrow", "joblib", "hydra-core")
@@ -69,7 +69,7 @@ def make_plan(cells: Sequence[Cell], seeds: Sequence[int], is_stored: bool = Fal
         unit, code = digest([name if cell.depends_on is None else cell.depends_on, cell.method]), [making, reading]
         if code_of.setdefault(unit, code) != code:
             raise InputError("Two cells differ only in functions of the same name; give each its own name.")
-        data, generators = cell.recipe.needs.data + making, first.generators + second.generators
+        data, generators = cell.recipe.workload.data + making, first.generators + second.generators
         for seed in seeds if cell.seed is None else [cell.seed]:
             key = digest([unit, code, seed])
             plan.jobs[key] = Job(key, unit, data, seed, cell.recipe, cell.method, generators, is_stored)

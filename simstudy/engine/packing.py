@@ -17,8 +17,8 @@ import cloudpickle
 
 from simstudy.engine.cells import Job
 from simstudy.engine.fingerprint import is_users
-from simstudy.engine.streams import GLOBAL_GENERATORS, global_generator
 from simstudy.errors import InputError
+from simstudy.user_code import GLOBAL_GENERATORS, global_generator
 
 _MOST_IMPORTED_BYTES = 10**7
 _CACHE: Any = type(lru_cache(abs))

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simstudy.engine.binding import Step
-from simstudy.engine.cells import Needs, Output
-from simstudy.engine.messages import failure_text, printable, warning_text
+from simstudy.engine.cells import Workload
 from simstudy.engine.rows import PER_REPLICATE, Call, Failure, scalar_columns, vector_columns
-from simstudy.engine.streams import Scope, deep_copy
+from simstudy.engine.streams import Scope
 from simstudy.errors import InputError
+from simstudy.store.columns import Output
+from simstudy.user_code import deep_copy, failure_text, printable, warning_text
 
 _OTHER_BATCHES = 3  # in which a vectorised pair's single numbers must stay the same
 _USUALLY_CONSTANT = {"estimand", "df"}
@@ -41,7 +42,7 @@ class Pair:
     generator: Step
     analyser: Step
     method: str | None
-    needs: Needs
+    workload: Workload
     vectorised: bool
     code: Mapping[str, Any]
 
@@ -99,7 +100,7 @@ class Pair:
 
     def collect(self, prepared: _Prepared, results: list[Call]) -> Output:
         first = next((failure.traceback for *_, failure, _ in results if failure), None)
-        method, batch = self.method, self.needs.batch
+        method, batch = self.method, self.workload.batch
         columns = vector_columns(results, method, batch) if self.vectorised else scalar_columns(results, method)
         rows = next((rows for _, _, rows, _, _ in results if rows), [])
         booleans = {str(name) for row in rows for name, value in row.items() if _is_boolean(value)}

@@ -85,7 +85,7 @@ def run_parcel(parcel: Parcel) -> Done | Death:
 def _run_here(parcel: Parcel, timeout_log: Path) -> Done:
     jobs, modules = _unpack(parcel.run, parcel.jobs)
     at_home = parcel.sender == this_process()
-    if not at_home and not jobs[0].recipe.needs.is_python:
+    if not at_home and not jobs[0].recipe.workload.is_python:
         one_thread()  # never restored: a worker's other threads may be in mid-block
     limit = partial(_exit_after, parcel.timeout, timeout_log)
     with lent({} if at_home else modules):

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from simstudy.engine.agreement import Pairs, differing_constants, paired
-from simstudy.engine.cells import Columns, Job, makes_data
+from simstudy.engine.cells import Job, makes_data
 from simstudy.engine.checksum import ROUND_OFF
-from simstudy.engine.describe import digest
 from simstudy.engine.manifest import Listing, Manifest, Plan
-from simstudy.engine.rows import CHECKSUM, ROLES
-from simstudy.engine.runner import Sample
-from simstudy.engine.schedule import Range, gaps, shard_range
-from simstudy.engine.store import Store
+from simstudy.engine.rows import CHECKSUM
+from simstudy.engine.runner import Recomputed
+from simstudy.engine.schedule import gaps, shard_range
 from simstudy.engine.versions import Fingerprints, current_listings, witness
 from simstudy.errors import counted
+from simstudy.store.columns import ROLES, Columns, Range, digest
+from simstudy.store.reading import Store
 
-Recompute = Callable[[Sequence[Job], Mapping[str, list[Range]]], Sample]
+Recompute = Callable[[Sequence[Job], Mapping[str, list[Range]]], Recomputed]
 
 _SHARE, _MOST_CHECKED = 0.015, 200  # of a result's replicates; the rest of 2% is for telling timings from edits
 _JOBS_REPEATED, _REPLICATES_REPEATED = 4, 5
@@ -179,7 +179,7 @@ class _Trial:
     store: Store
     ranges: Mapping[tuple[str, str], Range]  # by a job's key and a candidate's
     candidates: Mapping[str, _Candidate]
-    sample: Sample
+    sample: Recomputed
     recompute: Recompute
     _unrepeatable: dict[str | None, set[str]] = field(default_factory=lambda: defaultdict(set))  # by method
     _repeated: dict[str | None, set[str]] = field(default_factory=lambda: defaultdict(set))
@@ -197,17 +197,21 @@ class _Trial:
                 if stored := store.count(each.key):
                     share = int(_SHARE * (min(stored, last - first) if manifest["shard"] else stored))
                     start = min(store.ranges(each.key))[0]
-                    size = min(_MOST_CHECKED, max(share, job.recipe.needs.unit - start % job.recipe.needs.unit))
+                    size = min(_MOST_CHECKED, max(share, job.recipe.workload.unit - start % job.recipe.workload.unit))
                     lacking = gaps((start, start + size), store.ranges(each.key))
                     own.append((start, lacking[0][0] if lacking else start + size))
                     ranges[key, each.key] = own[-1]
-                    if job.recipe.needs.is_python and size >= _FEWEST_FOR_EXTREMES and job.recipe.needs.batch == 1:
+                    if (
+                        job.recipe.workload.is_python
+                        and size >= _FEWEST_FOR_EXTREMES
+                        and job.recipe.workload.batch == 1
+                    ):
                         own[-1] = start, max(start + 1, own[-1][1] - 2)
                         own += [(extreme, extreme + 1) for extreme in _extremes(store, each.key)]
             if own:
                 whole = 0, max(stop for _, stop in own)
                 wanted[key] = gaps(whole, gaps(whole, own))
-        sample = recompute([plan.jobs[key] for key in wanted], wanted) if wanted else Sample(Store(), {})
+        sample = recompute([plan.jobs[key] for key in wanted], wanted) if wanted else Recomputed(Store(), {})
         candidates = {each.key: each for own in live.values() for each in own}
         return cls(plan, manifest, store, ranges, candidates, sample, recompute)
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simstudy.engine.cells import Columns
-from simstudy.engine.messages import printable
 from simstudy.errors import InputError
+from simstudy.store.columns import AS_TEXT, ROLES, Columns, concatenate, fail, in_order
+from simstudy.user_code import printable
 
 
 class Failure(NamedTuple):
@@ -20,53 +20,14 @@ class Failure(NamedTuple):
 # It is a bare tuple because a named one is slower to make, and there is one for every replicate.
 Call = tuple[int, int, list[dict[str, Any]], Failure | None, str | None]
 
-ROLES = ("estimate", "estimand", "se", "df", "lower", "upper", "p_value")
 CHECKSUM = "data_checksum"
 RESERVED = ("cell", "replicate", "failure", "warning", CHECKSUM)
 MAY_BE_INFINITE = ("lower", "upper", "df")
 MALFORMED = "`analyse` must give "  # how the reason begins when a result has the wrong form
 PER_REPLICATE = ("estimate", "lower", "upper", "p_value")  # one number for a batch is a forgotten axis
-AS_TEXT = " (text)"  # ends the name of a column's text, where it also holds numbers
 _ABSENT: Any = type("Absent", (), {})()
 _RESERVED = frozenset(RESERVED)
 _PLAIN = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_, type(None)}
-
-
-def concatenate(pieces: Sequence[tuple[int, Columns]]) -> Columns:
-    """Tables end to end, each given with its length. What one lacks is NaN, or None in a column of text.
-
-    Where a column is numbers in one table and text in another, the text gets a column of its own.
-    """
-    if len(pieces) == 1:
-        return pieces[0][1]
-    kinds = dict.fromkeys((name, values.dtype == object) for _, columns in pieces for name, values in columns.items())
-    if mixed := {name for name, is_text in kinds if is_text and (name, False) in kinds}:
-        return concatenate([(length, _text_apart(columns, mixed)) for length, columns in pieces])
-    joined = {}
-    for name, is_text in kinds:
-        blank = None if is_text else np.nan
-        parts = [columns[name] if name in columns else np.full(length, blank) for length, columns in pieces]
-        joined[name] = np.concatenate(parts)
-    return joined
-
-
-def _text_apart(columns: Columns, names: set[str]) -> Columns:
-    return {name + AS_TEXT * (name in names and each.dtype == object): each for name, each in columns.items()}
-
-
-def of_one_kind(columns: Columns) -> Columns:
-    """One method's rows, with each column as the kind that it mostly is. A row with the other kind has failed."""
-    for apart in [name for name in columns if name.endswith(AS_TEXT)]:
-        name, texts = apart.removesuffix(AS_TEXT), columns[apart]
-        numbers = columns.get(name, np.full(len(texts), np.nan))
-        is_text, is_number = np.not_equal(texts, None), ~np.isnan(numbers)  # type: ignore[call-overload]
-        if is_number.any() and (name in ROLES or is_number.sum() >= is_text.sum()):
-            kept, odd, reason = numbers, is_text, f"`{name}` is text, where other replicates give a number"
-        else:
-            kept, odd, reason = texts, is_number, f"`{name}` is a number, where other replicates give text"
-        columns = {name if key == apart else key: each for key, each in columns.items()} | {name: kept}
-        columns = fail(columns, np.where(odd, reason, None) if odd.any() else None)  # type: ignore[call-overload]
-    return columns
 
 
 def faults(columns: Mapping[str, np.ndarray], given: Mapping[str, np.ndarray] | None = None) -> np.ndarray | None:
@@ -93,14 +54,6 @@ def faults(columns: Mapping[str, np.ndarray], given: Mapping[str, np.ndarray] | 
             reasons = np.full(len(bad), None) if reasons is None else reasons
             reasons[bad] = reason
     return reasons
-
-
-def fail(columns: Columns, reasons: np.ndarray | None) -> Columns:
-    """The table with these further failures. A row that has failed already keeps its reason."""
-    if reasons is None:
-        return columns
-    earlier = columns.get("failure")
-    return columns | {"failure": reasons if earlier is None else np.where(earlier.astype(bool), earlier, reasons)}
 
 
 def _taken(name: str) -> InputError:
@@ -232,11 +185,3 @@ def _batch_of_numbers(name: str, value: Any, batch: int) -> np.ndarray | None:
         return np.array(value, np.float64).reshape(batch)
     except (TypeError, ValueError, OverflowError):
         return None
-
-
-def in_order(columns: Columns) -> Columns:
-    """The rows by replicate, and within one as they were."""
-    if not (np.diff(columns["replicate"]) < 0).any():
-        return columns
-    order = np.argsort(columns["replicate"], kind="stable")
-    return {name: values[order] for name, values in columns.items()}

@@ -13,14 +13,15 @@ import numpy as np
 from simstudy.engine.agreement import DIED
 from simstudy.engine.backends import Pool
 from simstudy.engine.blocks import Done
-from simstudy.engine.cells import Job, Output
+from simstudy.engine.cells import Job
 from simstudy.engine.progress import Report, progress
 from simstudy.engine.remote import Death
 from simstudy.engine.rows import MALFORMED
-from simstudy.engine.schedule import TRIAL_REPLICATES, Block, Lane, Range, gaps, make_lanes, next_wave
-from simstudy.engine.store import Store
-from simstudy.engine.writer import Writer
+from simstudy.engine.schedule import TRIAL_REPLICATES, Block, Lane, gaps, make_lanes, next_wave
 from simstudy.errors import InputError
+from simstudy.store.columns import Output, Range
+from simstudy.store.reading import Store
+from simstudy.store.writing import Writer
 
 log = logging.getLogger("simstudy")
 
@@ -52,12 +53,12 @@ class Runner:
         first, last = wanted
         jobs = [job for job in jobs if job.key not in self.stopped]
         missing = {job.key: gaps(wanted, store.ranges(job.key)) for job in jobs}
-        self._proven |= {job.key for job in jobs if not job.recipe.needs.is_python or store.has_success(job.key)}
+        self._proven |= {job.key for job in jobs if not job.recipe.workload.is_python or store.has_success(job.key)}
         self._working |= {job.method for job in jobs if job.key in self._proven}
         lanes = make_lanes(jobs, missing)
         for lane in lanes:
             if any(job.key not in self._proven for job in lane.jobs):
-                lane.hold_at = math.ceil((first + TRIAL_REPLICATES) / lane.needs.unit) * lane.needs.unit
+                lane.hold_at = math.ceil((first + TRIAL_REPLICATES) / lane.workload.unit) * lane.workload.unit
         self.run(lanes)
         if last > first:
             self._give_up([job for job in jobs if job.key not in self._proven and job.key not in self.stopped])
@@ -167,17 +168,17 @@ class Runner:
 
 
 @dataclass(frozen=True)
-class Sample:
+class Recomputed:
     store: Store
     tracebacks: Mapping[str, str | None]
 
 
-def sample(pool: Pool, jobs: Sequence[Job], wanted: Mapping[str, list[Range]]) -> Sample:
+def sample(pool: Pool, jobs: Sequence[Job], wanted: Mapping[str, list[Range]]) -> Recomputed:
     """Some replicates of each job, computed quietly and kept in memory."""
     runner = Runner(Writer(Store(), None), pool, None, show_progress=False)
     runner.run(make_lanes(jobs, wanted))
     runner.writer.flush()
-    return Sample(runner.writer.store, runner.tracebacks)
+    return Recomputed(runner.writer.store, runner.tracebacks)
 
 
 def _struck(block: Block) -> Block:

@@ -4,9 +4,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from simstudy.engine.cells import Job, Needs
-
-Range = tuple[int, int]
+from simstudy.engine.cells import Job, Workload
+from simstudy.store.columns import Range
 
 TRIAL_REPLICATES = 50  # Python code must succeed once among its first this many
 _JOBS_PER_LANE, _PYTHON_JOBS_PER_LANE = 16, 128  # a user's `generate` may cost more than any method
@@ -46,10 +45,10 @@ class Lane:
     setup_seconds: float = 0.0
     largest: int = 0  # the most replicates yet timed in one block
     hold_at: int | None = None  # go no further until every job has had a success
-    needs: Needs = field(init=False)
+    workload: Workload = field(init=False)
 
     def __post_init__(self) -> None:
-        self.needs = self.jobs[0].recipe.needs
+        self.workload = self.jobs[0].recipe.workload
 
     @property
     def left(self) -> int:
@@ -57,13 +56,13 @@ class Lane:
 
     @property
     def expected_seconds(self) -> float | None:
-        if self.seconds is not None or self.needs.is_python:
+        if self.seconds is not None or self.workload.is_python:
             return self.seconds
-        return sum(job.recipe.needs.seconds or 0.0 for job in self.jobs)
+        return sum(job.recipe.workload.seconds or 0.0 for job in self.jobs)
 
     def record(self, replicates: int, seconds: float, setup_seconds: float) -> None:
         # The first block may include compiling or importing; later ones are the better guide.
-        replicates = max(replicates, self.needs.unit)
+        replicates = max(replicates, self.workload.unit)
         self.seconds = max(seconds, 1e-6) / replicates
         self.largest = max(self.largest, replicates)
         self.setup_seconds = min(setup_seconds, 0.25)
@@ -73,13 +72,13 @@ class Lane:
         if not self.missing or (self.hold_at is not None and self.missing[0][0] >= self.hold_at):
             return None
         start, end = self.missing.popleft()
-        batch, pace = self.needs.batch, self.expected_seconds
+        batch, pace = self.workload.batch, self.expected_seconds
         size = 1 if pace is None else int(max(seconds, 4 * self.setup_seconds) / pace)
-        if self.needs.is_python:  # its pace is known only from the blocks so far
+        if self.workload.is_python:  # its pace is known only from the blocks so far
             size = min(size, 64 * self.largest)
         size = max(1, min(size, _ROWS_PER_BLOCK // len(self.jobs)))
         stop = start + size
-        if size >= batch or not self.needs.divisible:
+        if size >= batch or not self.workload.divisible:
             stop = max(stop // batch, start // batch + 1) * batch
         stop = min(stop, end, self.hold_at or end)
         if stop < end:
@@ -100,7 +99,7 @@ class Block:
         if len(self.jobs) > 1:
             middle = len(self.jobs) // 2
             return [replace(self, jobs=jobs, strikes=1) for jobs in (self.jobs[:middle], self.jobs[middle:])]
-        unit = self.lane.needs.unit
+        unit = self.lane.workload.unit
         first, last = self.start // unit, (self.stop - 1) // unit
         if first == last:
             return []
@@ -112,12 +111,12 @@ def make_lanes(jobs: Iterable[Job], missing: Mapping[str, list[Range]]) -> list[
     """Lanes for the jobs that lack anything. Jobs share one as far as their number and memory allow."""
     groups: dict[tuple[object, ...], list[list[Job]]] = defaultdict(lambda: [[]])
     for job in jobs:
-        needs = job.recipe.needs
+        workload = job.recipe.workload
         if missing[job.key]:
-            lanes = groups[job.seed, job.data, needs.divisible, needs.is_python, *missing[job.key]]
-            size = needs.prepared_bytes + sum(other.recipe.needs.prepared_bytes for other in lanes[-1])
-            is_slow = (needs.seconds or 0) > _SLOW_SECONDS
-            most = _PYTHON_JOBS_PER_LANE if needs.is_python else _JOBS_PER_LANE
+            lanes = groups[job.seed, job.data, workload.divisible, workload.is_python, *missing[job.key]]
+            size = workload.prepared_bytes + sum(other.recipe.workload.prepared_bytes for other in lanes[-1])
+            is_slow = (workload.seconds or 0) > _SLOW_SECONDS
+            most = _PYTHON_JOBS_PER_LANE if workload.is_python else _JOBS_PER_LANE
             if lanes[-1] and (is_slow or len(lanes[-1]) == most or size > _LANE_BYTES):
                 lanes.append([])
             lanes[-1].append(job)
@@ -137,7 +136,7 @@ def next_wave(lanes: deque[Lane], workers: int, block_seconds: float) -> list[Bl
         lane = lanes.popleft()
         # Until a lane has been timed on a fair sample, a wrong guess must not fill the wave.
         unsure = lane.seconds is None or lane.largest * lane.seconds < block_seconds / 8
-        allowance = workers if lane.needs.is_python else 6 * workers
+        allowance = workers if lane.workload.is_python else 6 * workers
         span = None if unsure and taken[lane] >= allowance else lane.next_block(block_seconds)
         idle = 0 if span else idle + 1
         if span:

@@ -1,11 +1,10 @@
 """Random streams. Each is named by the seed, the data factors, a purpose and a batch, and nothing else."""
 
-import copy
 import hashlib
 import pickle
 import random
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,20 +13,9 @@ from warnings import WarningMessage
 import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence
 
+from simstudy.user_code import GLOBAL_GENERATORS
+
 _BATCH_VALUES, _LARGEST_BATCH = 2**18, 2048
-
-# The objects behind np.random.normal and random.gauss, by id. scipy's distributions hold the first.
-# A copy of either would go unseeded, so they are never copied or pickled.
-GLOBAL_GENERATORS = {id(each): each for each in (np.random.mtrand._rand, vars(random)["_inst"])}
-
-
-def global_generator(position: int) -> Any:
-    return list(GLOBAL_GENERATORS.values())[position]
-
-
-def deep_copy(value: Any, shared: Iterable[Any] = ()) -> Any:
-    """A copy that still holds the global generators themselves, and any objects that are `shared`."""
-    return copy.deepcopy(value, GLOBAL_GENERATORS | {id(each): each for each in shared})
 
 
 def _torch_generator() -> Any:

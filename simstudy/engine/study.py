@@ -5,13 +5,14 @@ from numbers import Real
 from typing import Any
 
 from simstudy.engine.binding import Signature, Step, signature
-from simstudy.engine.cells import Cell, Needs, count_cells
-from simstudy.engine.describe import describe, digest
+from simstudy.engine.cells import Cell, Workload, count_cells
+from simstudy.engine.describe import describe
 from simstudy.engine.fingerprint import holds_code
-from simstudy.engine.grids import Row, check_names, table_of_cells
-from simstudy.engine.messages import printable
+from simstudy.engine.grids import Settings, check_names, table_of_cells
 from simstudy.engine.pairs import Pair
 from simstudy.errors import InputError, number, unknown, whole
+from simstudy.store.columns import digest
+from simstudy.user_code import printable
 
 Function = Callable[..., Any]
 
@@ -82,7 +83,7 @@ class Study:
         return f"<{self.kind} study of {count_cells(self.cells)} cells and {len(self.claims)} claims>"
 
 
-def split_seed(row: Row) -> tuple[Row, int | None]:
+def split_seed(row: Settings) -> tuple[Settings, int | None]:
     """A row without its seed, and the seed if it has one."""
     rest = {name: value for name, value in row.items() if name != "seed"}
     return rest, None if row.get("seed") is None else whole("seed", row["seed"], least=0)
@@ -107,7 +108,7 @@ def _named_methods(analyse: Any) -> dict[Any, Function]:
     return methods
 
 
-def _pair_cells(generate: Function, analyse: Any, rows: Sequence[Row], fixed: Row, batch: int) -> list[Cell]:
+def _pair_cells(generate: Function, analyse: Any, rows: Sequence[Settings], fixed: Settings, batch: int) -> list[Cell]:
     methods = _named_methods(analyse)
     factors = list(dict.fromkeys(name for row in rows for name in row if name != "seed"))
     size = {"size": batch} if batch else {}
@@ -131,7 +132,7 @@ def _pair_cells(generate: Function, analyse: Any, rows: Sequence[Row], fixed: Ro
     takes_case = any("case" in each.takes for each in signatures.values())
     has_code: dict[int, bool] = {}  # by id; the rows hold the very same objects, and outlive this
 
-    def objects(role: str, step: Step, described: Row) -> Row:
+    def objects(role: str, step: Step, described: Settings) -> Settings:
         """The arguments that hold code of their own."""
         for value in step.keywords.values():
             if id(value) not in has_code:
@@ -146,7 +147,7 @@ def _pair_cells(generate: Function, analyse: Any, rows: Sequence[Row], fixed: Ro
         shown = {name: describe(value) for name, value in row.items()}
         settings = {name: shown[name] for name in levels}
         stream = digest(making.pick(settings))
-        needs = Needs(stream, data=stream, batch=batch or 1, divisible=not batch)
+        workload = Workload(stream, data=stream, batch=batch or 1, divisible=not batch)
         described = settings | common
         generator = Step(generate, making.pick(values), making)
         for name, each in reading.items():
@@ -155,12 +156,12 @@ def _pair_cells(generate: Function, analyse: Any, rows: Sequence[Row], fixed: Ro
             code = {"generate": generate, **objects("generate", generator, described)}
             code |= {role: methods[name], **objects(role, analyser, described)}
             taken = {key: described[key] for key in [*generator.keywords, *analyser.keywords] if key not in size}
-            pair = Pair(generator, analyser, name, needs, bool(batch), code)
+            pair = Pair(generator, analyser, name, workload, bool(batch), code)
             cells.append(Cell(shown, described, pair, seed, name, taken | study))
     return cells
 
 
-def _check_all_given(values: Row, signatures: Mapping[str, Signature]) -> None:
+def _check_all_given(values: Settings, signatures: Mapping[str, Signature]) -> None:
     for role, each in signatures.items():
         for name in each.requires:
             if name not in values:

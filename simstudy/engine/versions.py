@@ -8,14 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from simstudy.engine.cells import Columns
 from simstudy.engine.checksum import ROUND_OFF, checksum
 from simstudy.engine.edits import Change, Writes, changes
 from simstudy.engine.fingerprint import Graph
 from simstudy.engine.manifest import Listing, Manifest
-from simstudy.engine.migration import migrate
-from simstudy.engine.rows import ROLES
-from simstudy.engine.store import Store, Stretch, open_folders
+from simstudy.store.columns import ROLES, Columns
+from simstudy.store.migration import migrate
+from simstudy.store.reading import Store, Stretch, open_folders
 
 Slot = tuple[str, str | None, int, Any]  # a cell's name, a method, a seed and a case: one place in the tables
 # What a run got for replicate 0, as checksums: of its "data", and of some of its "results" by column.

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.engine.messages import failure_text, warning_text
-from simstudy.engine.streams import deep_copy
 from simstudy.errors import InputError
 from simstudy.models.model import Batch, Curve, Fitter, Setting, Target
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.fits import CONVERGED, NOT_FINITE, Fits
 from simstudy.numerics.quadrature import Quadrature, fine_enough
+from simstudy.user_code import deep_copy, failure_text, warning_text
 
 _POINTS_AT_ONCE = 2**14  # a kernel method holds n numbers for each
 

@@ -1,1 +1,1 @@
-"""Truths, designs, noise, variance methods and theory, assembled into a study."""
+"""Truths, designs, noise, models and methods, assembled into a study."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.analysis.pointwise import TOKEN_WEIGHT
-from simstudy.engine.cells import Needs
+from simstudy.engine.cells import Workload
 from simstudy.models.bases import Basis, FunctionBasis
 from simstudy.models.model import Batch, Curve, Setting, Target
 from simstudy.numerics.arrays import Array
@@ -40,52 +40,52 @@ class Integration(NamedTuple):
     is_capped: bool = False
 
 
-def integrate(pilot: Pilot, needs: Needs, is_built_in: bool) -> Integration:
+def integrate(pilot: Pilot, workload: Workload, is_built_in: bool) -> Integration:
     """`is_built_in` says that neither truth nor model is a user's, so that those which read the same are the same."""
-    world, own = pilot.world, pilot.setting.target
+    mechanism, own = pilot.mechanism, pilot.setting.target
     nodes, floor = Quadrature(own.x, own.weights), round_off(own.y, own.weights)
     own_distance = float(misfit(pilot.model, own, own) @ own.weights)
-    followed = world.truth, world.domain.tolist(), _users_basis(pilot)
+    followed = mechanism.truth, mechanism.domain.tolist(), _users_basis(pilot)
     truth = _Shared(pilot, repr(followed) if is_built_in else None)
     model = _Shared(pilot, repr(pilot.model) if is_built_in else None)
     if own_distance <= floor and _holds_truth(truth, model) and _finds_truth(pilot):
         return Integration(nodes, 0.0)
 
-    dense, count, most = _first_dense(truth), _first_count(len(world.domain)), _most_dense(pilot, needs)
+    dense, count, most = _first_dense(truth), _first_count(len(mechanism.domain)), _most_dense(pilot, workload)
     while True:
-        survey = _Survey(pilot, dense, _pilot_size(pilot, needs, len(dense.x)), floor)
+        survey = _Survey(pilot, dense, _pilot_size(pilot, workload, len(dense.x)), floor)
         if not len(survey.trial.errors):
             return Integration(nodes, own_distance)
         is_dense_enough = (survey.dense_error <= _TOLERANCE / 1.5).all() and survey.distance_error <= _TOLERANCE[0]
         if is_dense_enough or count >= most:
             break
         count = min(4 * count, most)
-        dense = dense_rule(_curves(pilot), world.domain, count, survey.peaks())
+        dense = dense_rule(_curves(pilot), mechanism.domain, count, survey.peaks())
 
     is_sure = survey.distance_error <= _TOLERANCE[0] * 4 / 3
     is_same_distance = not abs(own_distance - survey.distance) > _TOLERANCE[0] * survey.distance + floor
     if is_sure and is_same_distance and (np.hypot(survey.own_error(), survey.dense_error) <= _TOLERANCE).all():
         return Integration(nodes, own_distance)
-    points, errors = survey.thinned(_MOST_NODES if needs.batch <= 512 else _MOST_NODES // 2)
+    points, errors = survey.thinned(_MOST_NODES if workload.batch <= 512 else _MOST_NODES // 2)
     is_capped = bool((errors > _TOLERANCE).any())
     imse_error, coverage_error = np.where((errors > 1e-9) & (is_capped or survey.is_random), errors, 0).tolist()
     distance, distance_error = (survey.distance, 0.0) if is_sure else (np.nan, survey.distance_error)
     return Integration(_joined(points, nodes), distance, imse_error, coverage_error, distance_error, is_capped)
 
 
-def _most_dense(pilot: Pilot, needs: Needs) -> int:
+def _most_dense(pilot: Pilot, workload: Workload) -> int:
     """The points of the largest dense rule that time and memory allow."""
-    inputs = len(pilot.world.domain)
+    inputs = len(pilot.mechanism.domain)
     affordable = 1 << (_MOST_BASIS_VALUES // max(pilot.model.parameter_count(inputs), 1)).bit_length() - 1
-    return min(_MOST_DENSE_IN_PYTHON if needs.is_python else _MOST_DENSE, affordable, 16 * _first_count(inputs))
+    return min(_MOST_DENSE_IN_PYTHON if workload.is_python else _MOST_DENSE, affordable, 16 * _first_count(inputs))
 
 
-def _pilot_size(pilot: Pilot, needs: Needs, points: int) -> int:
-    if needs.seconds is not None and not (pilot.world.sigma or pilot.world.redrawn):
+def _pilot_size(pilot: Pilot, workload: Workload, points: int) -> int:
+    if workload.seconds is not None and not (pilot.mechanism.sigma or pilot.mechanism.redrawn):
         return 4
-    is_slow = needs.seconds is None or (needs.seconds > 0.01 and not pilot.is_smoother)
-    usual = 16 if is_slow else 32 if len(pilot.world.domain) == 1 else 64
-    return int(np.clip(_PILOT_VALUES // max(points, pilot.world.n), 8, usual))
+    is_slow = workload.seconds is None or (workload.seconds > 0.01 and not pilot.is_smoother)
+    usual = 16 if is_slow else 32 if len(pilot.mechanism.domain) == 1 else 64
+    return int(np.clip(_PILOT_VALUES // max(points, pilot.mechanism.n), 8, usual))
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,19 +109,19 @@ def _users_basis(pilot: Pilot) -> Basis | FunctionBasis | None:
 
 def _curves(pilot: Pilot) -> list[Curve]:
     """What a dense rule follows: the truth, and a mixture of a user's basis, which has every function's features."""
-    world, model = pilot.world, _users_basis(pilot)
+    mechanism, model = pilot.mechanism, _users_basis(pilot)
     if model is None:
-        return [world.values]
-    sizes = np.abs(model.basis(pilot.setting.target.x, world.domain)).max(axis=1)
+        return [mechanism.values]
+    sizes = np.abs(model.basis(pilot.setting.target.x, mechanism.domain)).max(axis=1)
     shares = np.random.default_rng(0).uniform(1, 2, len(sizes)) / np.where(sizes > 1e-12 * sizes.max(), sizes, 1)
 
     def mixture(x: Array) -> Array:
         stretches = np.array_split(x, 1 + len(x) * len(shares) // _PILOT_VALUES)
         with np.errstate(all="ignore"):
-            values = np.concatenate([shares @ model.basis(each, world.domain) for each in stretches])
+            values = np.concatenate([shares @ model.basis(each, mechanism.domain) for each in stretches])
         return np.where(np.isfinite(values), values, 0)
 
-    return [world.values, mixture]
+    return [mechanism.values, mixture]
 
 
 def _first_count(inputs: int) -> int:
@@ -130,8 +130,8 @@ def _first_count(inputs: int) -> int:
 
 @lru_cache(maxsize=4)
 def _first_dense(truth: _Shared) -> Dense:
-    world = truth.pilot.world
-    return dense_rule(_curves(truth.pilot), world.domain, _first_count(len(world.domain)))
+    mechanism = truth.pilot.mechanism
+    return dense_rule(_curves(truth.pilot), mechanism.domain, _first_count(len(mechanism.domain)))
 
 
 @lru_cache(maxsize=64)
@@ -182,7 +182,7 @@ class _Survey:
     @cached_property
     def is_random(self) -> bool:
         errors = self.trial.errors[:, self.on_dense]
-        return bool((errors[0] - errors[-1]) ** 2 @ self.dense.weights > self.floor * (not self.pilot.world.sigma))
+        return bool((errors[0] - errors[-1]) ** 2 @ self.dense.weights > self.floor * (not self.pilot.mechanism.sigma))
 
     @cached_property
     def _variance(self) -> Array:
@@ -197,12 +197,12 @@ class _Survey:
         squares = errors**2
         with np.errstate(invalid="ignore"):
             covered = (squares <= limits[:, None] * unit) & (unit < np.inf) & self.is_random
-        is_white = getattr(self.pilot.world.noise, "is_white", False)
+        is_white = getattr(self.pilot.mechanism.noise, "is_white", False)
         if self.bias is not None and is_white and len(unit) == 1 and np.isfinite(unit).all():
-            squares = self.bias**2 + self.pilot.world.sigma**2 * unit  # their expectation
+            squares = self.bias**2 + self.pilot.mechanism.sigma**2 * unit  # their expectation
         squares = _tamed(squares, self.dense.weights)
         imse = squares.mean(axis=0)[self.on_dense] @ self.dense.weights
-        is_exact = imse <= self.floor * (not self.pilot.world.sigma)
+        is_exact = imse <= self.floor * (not self.pilot.mechanism.sigma)
         return np.zeros_like(squares) if is_exact else squares / imse, covered.astype(float)
 
     @cached_property

@@ -7,11 +7,13 @@ from dataclasses import MISSING, fields, is_dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from simstudy.engine.describe import describe, digest
+from simstudy.engine.describe import describe
 from simstudy.engine.fingerprint import holds_code
 from simstudy.errors import InputError, unknown
+from simstudy.intervals import method as methods
 from simstudy.models import bases, estimator, formula, network, spline
-from simstudy.regression import designs, methods, noises, truths
+from simstudy.regression import designs, noises, truths
+from simstudy.store.columns import digest
 
 # The first of each kind is its default. The files in conf/ carry the same names.
 BUILT_IN: dict[str, dict[str, type]] = {

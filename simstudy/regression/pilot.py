@@ -11,7 +11,7 @@ from simstudy.models.linear import LinearModel
 from simstudy.models.model import Batch, Fitter, Model, Setting
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.fits import NOT_FINITE
-from simstudy.regression.world import World
+from simstudy.regression.mechanism import Mechanism
 
 _VALUES_AT_ONCE = 2**22
 
@@ -26,7 +26,7 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Pilot:
-    world: World
+    mechanism: Mechanism
     model: Model
     setting: Setting
 
@@ -43,8 +43,8 @@ class Pilot:
     def draw(self, noise: Array) -> Batch:
         """A data set for each of `noise` (P,), which is 1 for the study's noise and 0 for none."""
         rng, design = np.random.default_rng(1), self.setting.x
-        inputs = self.world.draw_design(rng, len(noise)) if design is None else design
-        y = self.world.signal(inputs) + noise[:, None] * self.world.draw_noise(rng, len(noise), inputs)
+        inputs = self.mechanism.draw_design(rng, len(noise)) if design is None else design
+        y = self.mechanism.signal(inputs) + noise[:, None] * self.mechanism.draw_noise(rng, len(noise), inputs)
         return Batch(y, x=inputs if design is None else None, lean=True)
 
     def fit(self, x: Array, truth: Array, batch: Batch) -> Trial:
@@ -63,9 +63,9 @@ class Pilot:
         """What a fitter holds for each point: a linear model's basis, and for a sandwich its weights on y."""
         if not isinstance(self.model, LinearModel):
             return 0
-        sandwich = 0 if self.setting.rule.leverage_power is None else min(self.world.n, 4096)
+        sandwich = 0 if self.setting.rule.leverage_power is None else min(self.mechanism.n, 4096)
         models = selection.candidates(self.model)
-        held = sum(each.parameter_count(len(self.world.domain)) + sandwich for each in models)
+        held = sum(each.parameter_count(len(self.mechanism.domain)) + sandwich for each in models)
         return held if len(models) == 1 else held // 4  # binding many sizes again for each stretch is slow
 
 

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simstudy.engine.cells import Columns, Needs, Output
-from simstudy.engine.rows import concatenate
+from simstudy.engine.cells import Workload
 from simstudy.engine.streams import Scope
-from simstudy.engine.sums import Partial, merge
 from simstudy.errors import InputError
+from simstudy.intervals.method import Method
 from simstudy.models.inputs import input_names
 from simstudy.models.linear import OnDesign
 from simstudy.models.model import Batch, Fitter, Model, Setting, Target
@@ -19,10 +18,11 @@ from simstudy.numerics.fits import NOT_FINITE, STATUS_MESSAGES, Fits, VarianceRu
 from simstudy.numerics.quadrature import equally_weighted, lattice
 from simstudy.numerics.scoring import SCORES, SUMS, score
 from simstudy.regression.integration import Integration, integrate
-from simstudy.regression.methods import Method
+from simstudy.regression.mechanism import Mechanism
 from simstudy.regression.pilot import Pilot, overlap
 from simstudy.regression.theory import exact_imse, misfit, round_off
-from simstudy.regression.world import World
+from simstudy.store.columns import Columns, Output, concatenate
+from simstudy.store.sums import Partial, merge
 
 _PILOT_SECONDS = 0.005
 _SAMPLE_FITS = 3
@@ -51,42 +51,44 @@ class _Scored(NamedTuple):
 
 @dataclass(frozen=True)
 class Regression:
-    world: World
+    mechanism: Mechanism
     model: Model
     method: Method
     points: Any  # "auto", "design", a count, or x (m, d)
-    needs: Needs
+    workload: Workload
     code: Mapping[str, Any]
     stored: Mapping[str, Any] | None = None  # the constants of the results that it adds to, if not its own
 
     def continuing(self, constants: Mapping[str, Any]) -> "Regression":
         """Sums can be added only at the same points and about the same centre, which pilot fits settle."""
-        x = np.column_stack([constants[name] for name in input_names(len(self.world.domain))])
+        x = np.column_stack([constants[name] for name in input_names(len(self.mechanism.domain))])
         return replace(self, points=x, stored=constants)
 
     def prepare(self) -> _Prepared:
-        world, design = self.world, self.world.fixed_design()
-        nodes = self.model.quadrature(world.values, world.domain)
-        target = Target(world.domain, nodes.x, world.values(nodes.x), nodes.weights)
-        world.check_scale(target.y, target.weights)
-        if getattr(self.model, "damping", None) == "identity" and world.sigma > 1e10 * max(np.abs(target.y).max(), 1):
+        mechanism, design = self.mechanism, self.mechanism.fixed_design()
+        nodes = self.model.quadrature(mechanism.values, mechanism.domain)
+        target = Target(mechanism.domain, nodes.x, mechanism.values(nodes.x), nodes.weights)
+        mechanism.check_scale(target.y, target.weights)
+        if getattr(self.model, "damping", None) == "identity" and mechanism.sigma > 1e10 * max(
+            np.abs(target.y).max(), 1
+        ):
             raise InputError(
-                f"With `sigma`={world.sigma:g}, steps of the size of the truth cannot move a fit; change units, "
+                f"With `sigma`={mechanism.sigma:g}, steps of the size of the truth cannot move a fit; change units, "
                 "or use `model.damping=scaled`."
             )
-        rule = self.method.rule(world.sigma)
-        pilot = Pilot(world, self.model, Setting(target, world.n, design, nodes.x, rule))
+        rule = self.method.rule(mechanism.sigma)
+        pilot = Pilot(mechanism, self.model, Setting(target, mechanism.n, design, nodes.x, rule))
         integration = self._integration(pilot)
         points = integration.points
         if points.x is not nodes.x:
             pilot = replace(pilot, setting=replace(pilot.setting, points=points.x))
         fitter = pilot.fitter
-        signal = None if design is None else world.signal(design)
-        truth, (centre, trials) = world.values(points.x), self._centre(fitter, design, signal)
+        signal = None if design is None else mechanism.signal(design)
+        truth, (centre, trials) = mechanism.values(points.x), self._centre(fitter, design, signal)
         centre = np.where(np.isfinite(centre), centre, truth)
         exact = np.nan
         if isinstance(fitter, OnDesign) and design is not None:
-            exact = exact_imse(fitter.smoother, world, design, centre - truth, points.weights)
+            exact = exact_imse(fitter.smoother, mechanism, design, centre - truth, points.weights)
         floor = round_off(target.y, target.weights)
         constants = {
             "L": 0.0 if integration.distance <= floor else integration.distance,
@@ -95,11 +97,11 @@ class Regression:
             "coverage_error": integration.coverage_error,
             "at_node_cap": integration.is_capped,
             "overlap": overlap(trials, points.weights),
-            "imse_exact": 0.0 if exact <= floor and not world.sigma else exact,
-            "round_off": 0.0 if world.sigma else floor,
-            "heavy_tails": bool(world.sigma) and not getattr(world.noise, "has_fourth_moment", True),
+            "imse_exact": 0.0 if exact <= floor and not mechanism.sigma else exact,
+            "round_off": 0.0 if mechanism.sigma else floor,
+            "heavy_tails": bool(mechanism.sigma) and not getattr(mechanism.noise, "has_fourth_moment", True),
             "on_design": design is not None and _same_points(design, points.x),
-            **dict(zip(input_names(len(world.domain)), points.x.T, strict=True)),
+            **dict(zip(input_names(len(mechanism.domain)), points.x.T, strict=True)),
             "weights": points.weights,
             "truth": truth,
             "centre": centre,
@@ -109,16 +111,16 @@ class Regression:
         return _Prepared(design, signal, self.method.wrap(fitter), rule, reference, constants)
 
     def _integration(self, pilot: Pilot) -> Integration:
-        world, setting, x = self.world, pilot.setting, self.points
+        mechanism, setting, x = self.mechanism, pilot.setting, self.points
         if isinstance(x, str) and (x == "auto" or setting.x is None):
             if self.method.fits_per_replicate > 1:  # HC2 is what the wild bootstrap tends to, at far less cost
                 pilot = replace(pilot, setting=replace(setting, rule=replace(setting.rule, leverage_power=0.5)))
             is_built_in = not any(role.startswith(("truth ", "model ")) for role in self.code)
-            return integrate(pilot, self.needs, is_built_in=is_built_in)
-        x = setting.x if isinstance(x, str) else lattice(x, world.domain, ends=False) if isinstance(x, int) else x
+            return integrate(pilot, self.workload, is_built_in=is_built_in)
+        x = setting.x if isinstance(x, str) else lattice(x, mechanism.domain, ends=False) if isinstance(x, int) else x
         assert x is not None
         points = equally_weighted(x)
-        target = Target(world.domain, x, world.values(x), points.weights)
+        target = Target(mechanism.domain, x, mechanism.values(x), points.weights)
         return Integration(points, float(misfit(self.model, setting.target, target) @ points.weights))
 
     def _centre(self, fitter: Fitter, design: Array | None, signal: Array | None) -> tuple[Array, Array]:
@@ -131,12 +133,12 @@ class Regression:
         if isinstance(fitter, OnDesign) and signal is not None:
             exact = fitter(Batch(signal[None])).prediction
             return exact[0], exact[:0]
-        rng, seconds = np.random.default_rng(0), self.needs.seconds
+        rng, seconds = np.random.default_rng(0), self.workload.seconds
         fewest = 1 if (seconds or 0) > 0.05 else 4 if (seconds or 0) > 0.002 else 16
         pairs = int(np.clip(_PILOT_SECONDS / (seconds or 0.001), fewest, 256))
-        x = self.world.draw_design(rng, pairs) if design is None else design
-        signal = self.world.signal(x) if signal is None else signal
-        noise = self.world.draw_noise(rng, pairs, x)
+        x = self.mechanism.draw_design(rng, pairs) if design is None else design
+        signal = self.mechanism.signal(x) if signal is None else signal
+        noise = self.mechanism.draw_noise(rng, pairs, x)
         fits = fitter(
             Batch(np.vstack([signal + noise, signal - noise]), x=np.vstack([x, x]) if design is None else None)
         )
@@ -156,9 +158,9 @@ class Regression:
         scope.enter("generate")
         x, signal = prepared.design, prepared.signal
         if x is None or signal is None:
-            x = self.world.draw_design(scope.rng("design"), self.needs.batch)
-            signal = self.world.signal(x)
-        y = self.world.draw_noise(rng, self.needs.batch, x)
+            x = self.mechanism.draw_design(scope.rng("design"), self.workload.batch)
+            signal = self.mechanism.signal(x)
+        y = self.mechanism.draw_noise(rng, self.workload.batch, x)
         y += signal
         return Data(x, frozen(y))
 

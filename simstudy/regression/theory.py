@@ -5,7 +5,7 @@ import numpy as np
 from simstudy.models.model import Model, Target
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.smoother import Smoother
-from simstudy.regression.world import World
+from simstudy.regression.mechanism import Mechanism
 
 
 def round_off(truth: Array, weights: Array) -> float:
@@ -26,10 +26,10 @@ def misfit(model: Model, own: Target, target: Target) -> Array:
     return np.full(len(target.y), model.distance(target))
 
 
-def exact_imse(smoother: Smoother, world: World, x: Array, bias: Array, weights: Array) -> float:
+def exact_imse(smoother: Smoother, mechanism: Mechanism, x: Array, bias: Array, weights: Array) -> float:
     """∫ bias² + sigma² ∫ a(x)ᵀ C a(x), with C the noise's covariance; NaN if the noise does not give C."""
-    if not hasattr(world.noise, "covariance_times"):
+    if not hasattr(mechanism.noise, "covariance_times"):
         return np.nan
-    covariance = world.noise.covariance_times(smoother.hat_basis, x) @ smoother.hat_basis.T
+    covariance = mechanism.noise.covariance_times(smoother.hat_basis, x) @ smoother.hat_basis.T
     variance = np.sum(smoother.at_points * (covariance @ smoother.at_points), axis=0)
-    return float((bias**2 + world.sigma**2 * variance) @ weights)
+    return float((bias**2 + mechanism.sigma**2 * variance) @ weights)

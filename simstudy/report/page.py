@@ -12,13 +12,13 @@ import pandas as pd
 
 from simstudy.analysis.catalogue import catalogue
 from simstudy.analysis.cells import replicate_count
-from simstudy.engine.writer import write_atomically
 from simstudy.report import layout
 from simstudy.report.html import TEMPLATES, render
 from simstudy.report.source import Source
 from simstudy.report.standard import standard_figures
 from simstudy.report.style import encode, pin_empty_labels
 from simstudy.report.tables import formatted, plain, quiet_columns
+from simstudy.store.writing import write_atomically
 
 _MOST_ROWS, _MOST_REASONS, _MOST_RUNS, _MOST_LEVELS = 500, 50, 10, 20
 _LEDGER = ".written.json"  # the files in figures/ that are ours to replace

@@ -5,7 +5,7 @@ from typing import Any, Protocol, TypeAlias
 
 import pandas as pd
 
-from simstudy.engine.store import Store
+from simstudy.store.reading import Store
 
 Where: TypeAlias = str | pd.DataFrame | None  # a condition on the factors, or rows of a summary
 # From a row of a summary to a table of that cell, so that a figure reads only the cells that it draws.

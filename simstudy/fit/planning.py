@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.audit.fitted import Fit
-from simstudy.audit.shapes import Shape
 from simstudy.engine.grids import swept_names, table_of_cells
 from simstudy.engine.study import Study
 from simstudy.errors import InputError, whole
+from simstudy.fit.result import Fit
+from simstudy.models.mean_function import MeanFunction
 from simstudy.numerics.arrays import Array
-from simstudy.regression.study import study_of
+from simstudy.regression.settings import study_of
 
 
 class FittedCurve:
     """The truth x ↦ f(x, θ̂). It is no dataclass, whose fields a study would take for options."""
 
-    def __init__(self, shape: Shape, theta: Array) -> None:
+    def __init__(self, shape: MeanFunction, theta: Array) -> None:
         self.shape, self.theta, self.inputs = shape, theta, len(shape.domain)
 
     def __call__(self, x: Array) -> Array:

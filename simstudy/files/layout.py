@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.audit.numbers import MISSING, tidy
-from simstudy.audit.table import loosely
 from simstudy.errors import InputError
+from simstudy.files.numbers import MISSING, tidy
+from simstudy.files.table import loosely
 
 HEAD = 200  # rows in which the delimiter and the header are looked for
 

@@ -7,31 +7,32 @@ from typing import Any
 import numpy as np
 
 from simstudy.api.running import execute, prepare
-from simstudy.audit.audited import Audit, Stress, Targets
 from simstudy.audit.checks import check_residuals
 from simstudy.audit.experiment import experiment_of
-from simstudy.audit.fitted import Fit
 from simstudy.audit.noises import Noise, noise_like
 from simstudy.audit.points import curve_points, table_points
-from simstudy.audit.quantities import Computed, Parameters, Points, Quantity, derived
 from simstudy.audit.refits import Refits
 from simstudy.audit.residuals import deciding_rows, residuals_of
+from simstudy.audit.result import Audit, Stress, Targets
 from simstudy.audit.suspects import evened, suspected_noise
 from simstudy.engine.backends import Resources
-from simstudy.engine.cells import Cell, Columns, Needs
+from simstudy.engine.cells import Cell, Workload
 from simstudy.engine.limits import check_memory
 from simstudy.engine.streams import batch_size
 from simstudy.engine.study import Study
 from simstudy.errors import InputError, number, whole
+from simstudy.fit.result import Fit
+from simstudy.intervals.method import Delta
 from simstudy.models.function import Function
 from simstudy.models.selection import seconds_per_fit
-from simstudy.regression.methods import Delta
+from simstudy.models.targets import Computed, Parameters, Points, Quantity, derived
+from simstudy.store.columns import Columns
 
 _STRESS_REPS = 500  # under the suspected noise: 0.90 is then over three standard errors from both 0.85 and 0.95
 
 
 @dataclass(frozen=True)
-class Plan:
+class AuditOptions:
     """The arguments of `Fit.audit` that its result depends on."""
 
     reps: int
@@ -50,7 +51,7 @@ class Plan:
         return number("within", self.within, above=0, below=1)
 
 
-def audit(fit: Fit, plan: Plan, n_jobs: int, progress: bool) -> Audit:
+def audit(fit: Fit, plan: AuditOptions, n_jobs: int, progress: bool) -> Audit:
     reps, seed = whole("reps", plan.reps, least=2), whole("seed", plan.seed, least=0)
     margin, resources = plan.margin, Resources(n_jobs)
     _check_auditable(fit, plan)
@@ -85,7 +86,7 @@ def audit(fit: Fit, plan: Plan, n_jobs: int, progress: bool) -> Audit:
         shown=len(at),
         truth=estimate,
         level=plan.level,
-        needs=_needs(fit, model, len(points.x), bool(code), experiment.weigh is not None),
+        workload=_workload(fit, model, len(points.x), bool(code), experiment.weigh is not None),
         code=code,
     )
     run = partial(_run, title=fit.title, seed=seed, resources=resources, progress=progress)
@@ -109,13 +110,13 @@ def audit(fit: Fit, plan: Plan, n_jobs: int, progress: bool) -> Audit:
 
 def _under(noise: Noise, recipe: Refits) -> Refits:
     """The same targets under another noise, without the whole curve."""
-    needs = replace(recipe.needs, batch=min(recipe.needs.batch, _STRESS_REPS))
+    workload = replace(recipe.workload, batch=min(recipe.workload.batch, _STRESS_REPS))
     shown = max(recipe.shown, 1)
     truth = recipe.truth[: len(recipe.truth) - len(recipe.points) + shown]
-    return replace(recipe, noise=noise, points=recipe.points[:shown], truth=truth, needs=needs)
+    return replace(recipe, noise=noise, points=recipe.points[:shown], truth=truth, workload=workload)
 
 
-def _check_auditable(fit: Fit, plan: Plan) -> None:
+def _check_auditable(fit: Fit, plan: AuditOptions) -> None:
     if not fit.has_intervals:
         raise InputError("The fit did not converge, so it has no intervals to audit; try another start or model.")
     leaves_noise = fit.df > 1e-6 and fit.rss > 1e-26 * fit.data.sum_of_squares
@@ -144,10 +145,10 @@ def _run(recipe: Refits, reps: int, title: str, seed: int, resources: Resources,
     return replicates
 
 
-def _needs(fit: Fit, model: Any, points: int, is_python: bool, reweighted: bool) -> Needs:
+def _workload(fit: Fit, model: Any, points: int, is_python: bool, reweighted: bool) -> Workload:
     """The batch depends on n alone, so that audits by different methods see the same data."""
     n, inputs = fit.data.x.shape
     batch = min(batch_size(n), 1024)  # an audit is short, and more would leave cores idle
     seconds = seconds_per_fit(model, n, inputs, reweighted, points)
     pace = None if is_python or seconds is None else seconds * fit.method.fits_per_replicate
-    return Needs("audit", "audit", batch, divisible=pace is None or pace * batch > 0.05, seconds=pace)
+    return Workload("audit", "audit", batch, divisible=pace is None or pace * batch > 0.05, seconds=pace)

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.audit.observations import select
-from simstudy.audit.predictors import Predictors, WholeColumn, predictors_of
-from simstudy.audit.table import Table, loosely
 from simstudy.errors import InputError, unknown
 from simstudy.expressions import names
+from simstudy.files.table import Table, loosely
+from simstudy.fit.observations import select
+from simstudy.fit.predictors import Predictors, WholeColumn, predictors_of
 from simstudy.models.calling import Adapted
 from simstudy.models.estimator import Estimator
 from simstudy.models.formula import Formula

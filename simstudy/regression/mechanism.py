@@ -17,7 +17,7 @@ _LEAST_NOISE = 1e-13  # as a share of the truth
 
 
 @dataclass(frozen=True)
-class World:
+class Mechanism:
     truth: Callable[..., Any]
     design: Callable[..., Any]
     noise: Callable[..., Any]

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from simstudy.audit import wording
-from simstudy.audit.observations import Observations, Weighting
-from simstudy.audit.quantities import Parameters, Points, Quantity, derived, measure
-from simstudy.audit.shapes import Shape
-from simstudy.audit.table import Table
 from simstudy.errors import InputError, number
 from simstudy.expressions import names
+from simstudy.files.table import Table
+from simstudy.fit import wording
+from simstudy.fit.observations import Observations, Weighting
+from simstudy.intervals.method import Method
+from simstudy.models.mean_function import MeanFunction
+from simstudy.models.targets import Parameters, Points, Quantity, derived, measure
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.fits import CONVERGED, Fits, VarianceRule
-from simstudy.regression.methods import Method
 
 if TYPE_CHECKING:
-    from simstudy.audit.audited import Audit
+    from simstudy.audit.result import Audit
     from simstudy.engine.study import Study
 
 _HEADER = pd.Index(["estimate", "se", "lower", "upper"])
@@ -36,7 +36,7 @@ class Fit:
 
     title: str
     data: Observations
-    shape: Shape
+    shape: MeanFunction
     fits: Fits  # a batch of one
     method: Method
     level: float
@@ -221,16 +221,16 @@ class Fit:
         noise: "normal", "residuals", "wild", "ar1", or {"name": "ar1", "rho": 0.8}.
         within: how far coverage may be from `level` and still be supported; by default 0.02 at 95%.
         """
-        from simstudy.audit.auditing import Plan, audit
+        from simstudy.audit.simulation import AuditOptions, audit
 
-        return audit(self, Plan(reps, at, derive, noise, self._level(level), within, seed), n_jobs, progress)
+        return audit(self, AuditOptions(reps, at, derive, noise, self._level(level), within, seed), n_jobs, progress)
 
     def study(self, **settings: Any) -> "Study":
         """A regression study with this fit as its truth, taking the settings of `regression_study`.
 
         Whatever is not set is as here: the model, the method, sigma, n, and a design spread like the data.
         """
-        from simstudy.audit.planning import study_of_fit
+        from simstudy.fit.planning import study_of_fit
 
         return study_of_fit(self, **settings)
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.audit.numbers import OTHER_MARK, plain_numbers, proven_marks, read_numbers, tidy
 from simstudy.errors import InputError, unknown
 from simstudy.expressions import Node, evaluate, names, parse, walk
+from simstudy.files.numbers import OTHER_MARK, plain_numbers, proven_marks, read_numbers, tidy
 from simstudy.numerics.arrays import Array
 
 _ROWS_OF_EVIDENCE = 2000  # in which to look for the decimal mark

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.audit.predictors import Predictors
-from simstudy.audit.reweighting import spellings
-from simstudy.audit.table import Table
 from simstudy.errors import InputError
 from simstudy.expressions import names
-from simstudy.models.model import Target
+from simstudy.files.table import Table
+from simstudy.fit.predictors import Predictors
+from simstudy.fit.reweighting import spellings
+from simstudy.models import selection
+from simstudy.models.model import Fitter, Setting, Target
 from simstudy.numerics.arrays import Array, Integers
+from simstudy.numerics.fits import VarianceRule
 
 
 @dataclass(frozen=True)
@@ -212,3 +214,8 @@ def _such_as(rows: pd.Index) -> str:
         return f" (row {rows[0]})"
     more = ", ..." if len(rows) > 5 else ""
     return f" (rows {', '.join(map(str, rows[:5]))}{more})"
+
+
+def bind(model: Any, domain: Array, data: Observations, points: Array, rule: VarianceRule) -> Fitter:
+    """What fits the model to batches of responses at the data's x and weights, and predicts at `points` (m, d)."""
+    return selection.bind(model, Setting(data.target(domain), len(data.y), data.x, points, rule, data.root_weights))

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.audit.files import FileOptions, load_table
-from simstudy.audit.fitted import Fit
-from simstudy.audit.observations import Observations, Weighting, observe
-from simstudy.audit.predictors import WholeColumn
-from simstudy.audit.shapes import Shape, bind, shape_of
-from simstudy.audit.solving import solve
-from simstudy.audit.specification import Request, on_rows, specify
 from simstudy.errors import InputError, number, whole
+from simstudy.files.reading import FileOptions, load_table
+from simstudy.fit.observations import Observations, Weighting, bind, observe
+from simstudy.fit.predictors import WholeColumn
+from simstudy.fit.result import Fit
+from simstudy.fit.solving import solve
+from simstudy.fit.specification import Request, on_rows, specify
+from simstudy.intervals.method import Delta, Method
+from simstudy.models.mean_function import MeanFunction, mean_function
 from simstudy.models.model import Batch
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.fits import Fits
-from simstudy.regression.methods import Delta, Method
 from simstudy.regression.parts import build_part
 
 log = logging.getLogger("simstudy")
@@ -76,7 +76,7 @@ def fit(
     if resamples:
         observations = observations.sorted()
 
-    shape = shape_of(specification.model, _domain(domain, observations), len(observations.y))
+    shape = mean_function(specification.model, _domain(domain, observations), len(observations.y))
     solution = solve(shape, observations, method.rule(1.0), may_stop_early=max_iter is not None)
     shape, fits = solution.shape.starting_at(solution.fits.theta[0]), solution.fits
     if resamples:
@@ -114,7 +114,7 @@ def _domain(given: Any, data: Observations) -> Array:
     return domain
 
 
-def _resampled(shape: Shape, fits: Fits, data: Observations, method: Method, seed: int) -> Fits:
+def _resampled(shape: MeanFunction, fits: Fits, data: Observations, method: Method, seed: int) -> Fits:
     """The same fit with the method's resamples. Whether it converged is the first fit's to say."""
     fitter = bind(shape.model, shape.domain, data, data.x[:1], method.rule(1.0))
     batch = Batch(data.y[None], lambda _: np.random.default_rng(seed), start=fits.theta[0], detail=True)

@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.engine.describe import digest
-from simstudy.engine.store import Store
+from simstudy.store.columns import digest
+from simstudy.store.reading import Store
 
 _METHODS = "study.analyse"  # it listed the named methods among a cell's settings, as "{name: function}"
 

@@ -1,9 +1,27 @@
-"""What users' code raised or warned of, in the words that the `failure` and `warning` columns hold."""
+"""Running users' code safely: copies of its objects, and what it raised or warned of, in words."""
 
+import copy
+import random
 from collections.abc import Iterable
+from typing import Any
 from warnings import WarningMessage
 
+import numpy as np
+
 _LONGEST, _MOST_WARNINGS = 500, 20
+
+# The objects behind np.random.normal and random.gauss, by id. scipy's distributions hold the first.
+# A copy of either would go unseeded, so they are never copied or pickled.
+GLOBAL_GENERATORS = {id(each): each for each in (np.random.mtrand._rand, vars(random)["_inst"])}
+
+
+def global_generator(position: int) -> Any:
+    return list(GLOBAL_GENERATORS.values())[position]
+
+
+def deep_copy(value: Any, shared: Iterable[Any] = ()) -> Any:
+    """A copy that still holds the global generators themselves, and any objects that are `shared`."""
+    return copy.deepcopy(value, GLOBAL_GENERATORS | {id(each): each for each in shared})
 
 
 def printable(text: str) -> str:

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from simstudy.audit.observations import Observations
-from simstudy.audit.shapes import Shape, bind, shape_of
 from simstudy.engine.limits import check_memory
 from simstudy.errors import InputError
+from simstudy.fit.observations import Observations, bind
 from simstudy.models.bases import Basis
+from simstudy.models.mean_function import MeanFunction, mean_function
 from simstudy.models.model import Batch
 from simstudy.models.patterns import pattern
 from simstudy.models.ties import ALIASED, wiggle
@@ -23,12 +23,12 @@ _FEW_DF = 15  # with fewer, the residuals of a wrong valley may show no pattern
 
 @dataclass(frozen=True)
 class Solution:
-    shape: Shape
+    shape: MeanFunction
     fits: Fits  # one fit, with its detail
     notes: tuple[str, ...] = ()
 
 
-def solve(shape: Shape, data: Observations, rule: VarianceRule, *, may_stop_early: bool) -> Solution:
+def solve(shape: MeanFunction, data: Observations, rule: VarianceRule, *, may_stop_early: bool) -> Solution:
     """With `may_stop_early` the user has set the iteration cap, so reaching it is no reason to search."""
     p, n = shape.reported.shape[1], len(data.y)
     check_memory(f"A fit of {p:,} parameters to {n:,} rows", 8 * (3 * n + 4 * p) * (p + 2))
@@ -49,7 +49,7 @@ def solve(shape: Shape, data: Observations, rule: VarianceRule, *, may_stop_earl
     return solution
 
 
-def _fit(shape: Shape, data: Observations, rule: VarianceRule) -> Fits:
+def _fit(shape: MeanFunction, data: Observations, rule: VarianceRule) -> Fits:
     """One fit, from the model's own start unless a better one is cheap to find."""
     start = None
     if shape.takes_start and shape.is_rowwise and len(data.y) > 5 * _PILOT_ROWS:
@@ -60,18 +60,18 @@ def _fit(shape: Shape, data: Observations, rule: VarianceRule) -> Fits:
     return fitter(Batch(data.y[None], start=start, detail=True))
 
 
-def _is_determined(shape: Shape, fits: Fits) -> bool:
+def _is_determined(shape: MeanFunction, fits: Fits) -> bool:
     """Whether the fit converged at full rank."""
     return bool(fits.status[0] == CONVERGED and fits.q[0] == len(shape.names))
 
 
-def _pilot_solution(shape: Shape, data: Observations, rule: VarianceRule) -> Array | None:
+def _pilot_solution(shape: MeanFunction, data: Observations, rule: VarianceRule) -> Array | None:
     rows = np.random.default_rng(0).integers(len(data.y), size=_PILOT_ROWS)
     pilot = _fit(shape, data.take(rows), rule)
     return pilot.theta[0] if _is_determined(shape, pilot) else None
 
 
-def _linear_solution(shape: Shape, data: Observations) -> Array | None:
+def _linear_solution(shape: MeanFunction, data: Observations) -> Array | None:
     """One QR step from zero. It keeps digits that a solver which compares sums of squares cannot see."""
     offset, basis = shape.evaluate(np.zeros(len(shape.names)), data.x)
     lengths = np.abs(basis).max(axis=1, keepdims=True)
@@ -84,7 +84,7 @@ def _linear_solution(shape: Shape, data: Observations) -> Array | None:
     return linear.fit((data.y - offset)[None]).theta[0] / lengths[:, 0]
 
 
-def _linear_formula(shape: Shape, data: Observations, rule: VarianceRule) -> Solution:
+def _linear_formula(shape: MeanFunction, data: Observations, rule: VarianceRule) -> Solution:
     if shape.model.start:
         return Solution(shape, _fit(shape, data, rule))
     nearest_to_zero = np.clip(0.0, *shape.limits)
@@ -92,7 +92,7 @@ def _linear_formula(shape: Shape, data: Observations, rule: VarianceRule) -> Sol
     return Solution(shape, _fit(shape.starting_at(nearest_to_zero), data, rule), (note,))
 
 
-def _built_in(shape: Shape, data: Observations, rule: VarianceRule) -> Solution:
+def _built_in(shape: MeanFunction, data: Observations, rule: VarianceRule) -> Solution:
     """A model that selects its size is fitted again at that size, which gives it parameters to report."""
     # Built-in models map the domain to a standard interval; the user's own terms need none.
     if not isinstance(shape.model, Basis) and not np.ptp(shape.domain, axis=1).all():
@@ -101,19 +101,19 @@ def _built_in(shape: Shape, data: Observations, rule: VarianceRule) -> Solution:
     if fits.selected_size is None:
         return Solution(shape, fits)
     size = int(fits.selected_size[0])
-    chosen = shape_of(replace(shape.model, size=size, select=None), shape.domain, len(data.y))
+    chosen = mean_function(replace(shape.model, size=size, select=None), shape.domain, len(data.y))
     note = f"{shape.model.select.upper()} chose the size {size}; the intervals ignore that, but an audit does not."
     return Solution(replace(chosen, chooser=shape.model), _fit(chosen, data, rule), (note,))
 
 
-def _searched(shape: Shape, data: Observations, rule: VarianceRule) -> Fits:
+def _searched(shape: MeanFunction, data: Observations, rule: VarianceRule) -> Fits:
     unstarted = replace(shape.model, start=None)  # which may list its parameters in another order
     order = unstarted.parameters(len(shape.domain))
     found = dict(zip(order, np.nan_to_num(unstarted.search(data.target(shape.domain))), strict=True))
     return _fit(shape.starting_at(np.array([found[name] for name in shape.names])), data, rule)
 
 
-def _from_start(shape: Shape, data: Observations, rule: VarianceRule, may_stop_early: bool) -> Solution:
+def _from_start(shape: MeanFunction, data: Observations, rule: VarianceRule, may_stop_early: bool) -> Solution:
     """The fit from the user's start, unless that is in doubt and a search does better."""
     own = _fit(shape, data, rule)
     if own.status[0] == CAPPED and may_stop_early:
@@ -137,18 +137,18 @@ def _from_start(shape: Shape, data: Observations, rule: VarianceRule, may_stop_e
     return Solution(shape, found, (f"From the start given {fault}, so another was found by a search.",))
 
 
-def _residuals(shape: Shape, theta: Array, data: Observations) -> Array:
+def _residuals(shape: MeanFunction, theta: Array, data: Observations) -> Array:
     return (data.y - shape.values(theta, data.x)) * data.scale
 
 
-def _starts_near(shape: Shape, data: Observations) -> bool:
+def _starts_near(shape: MeanFunction, data: Observations) -> bool:
     """Whether the curve at the start already explains half of the variance."""
     with np.errstate(all="ignore"):
         residuals = _residuals(shape, np.array([shape.model.start[name] for name in shape.names], float), data)
         return bool(residuals @ residuals <= 0.5 * _squares_about_mean(data))
 
 
-def _is_convincing(shape: Shape, fits: Fits, data: Observations, started_near: bool) -> bool:
+def _is_convincing(shape: MeanFunction, fits: Fits, data: Observations, started_near: bool) -> bool:
     """Whether the fit explains much and leaves only noise. One from a distant start must show that more clearly."""
     residuals = _residuals(shape, fits.theta[0], data)
     rss, total = residuals @ residuals, _squares_about_mean(data)
@@ -161,7 +161,7 @@ def _is_convincing(shape: Shape, fits: Fits, data: Observations, started_near: b
     return pattern(data.x, residuals) < (2.5 if started_near else 1.5)
 
 
-def _wiggle(shape: Shape, fits: Fits, data: Observations) -> float:
+def _wiggle(shape: MeanFunction, fits: Fits, data: Observations) -> float:
     if not shape.is_rowwise:
         return 0.0
     return float(wiggle(lambda x: shape.values(fits.theta[0], x)[None], data.x[:_PILOT_ROWS])[0])

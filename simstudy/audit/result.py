@@ -14,18 +14,18 @@ from simstudy.analysis.decision import INCONCLUSIVE
 from simstudy.analysis.estimates import UNDEFINED
 from simstudy.audit import wording
 from simstudy.audit.checks import Check
-from simstudy.audit.fitted import Fit, interval
 from simstudy.audit.judging import (
-    Standard,
+    CoverageClaim,
     calibrated_quantile,
     coverage_of,
     studentised,
     target_measures,
     under_suspicion,
 )
-from simstudy.engine.cells import Columns
+from simstudy.fit.result import Fit, interval
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.fits import CONVERGED, NOT_FINITE
+from simstudy.store.columns import Columns
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -130,8 +130,8 @@ class Audit:
         return None
 
     @property
-    def standard(self) -> Standard:
-        return Standard(self.level, self.within, self._doubt)
+    def standard(self) -> CoverageClaim:
+        return CoverageClaim(self.level, self.within, self._doubt)
 
     def summary(self) -> pd.DataFrame:
         """One row per parameter, then per point, then per derived quantity.
@@ -161,7 +161,7 @@ class Audit:
     def _is_on_bound(self, j: int) -> bool:
         return self.targets.kinds[j] == "parameter" and self.targets.labels[j] in self.fit.on_bounds
 
-    def _measures(self, j: int, standard: Standard) -> dict[str, Any]:
+    def _measures(self, j: int, standard: CoverageClaim) -> dict[str, Any]:
         """What the refits say of target j."""
         if reason := self._why_no_interval(j):
             return {"verdict": INCONCLUSIVE, "reason": reason}

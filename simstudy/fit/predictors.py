@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.audit.files import FileOptions, load_table
-from simstudy.audit.layout import xy_names
-from simstudy.audit.table import Table, loosely
 from simstudy.errors import InputError, unknown
 from simstudy.expressions import names
+from simstudy.files.layout import xy_names
+from simstudy.files.reading import FileOptions, load_table
+from simstudy.files.table import Table, loosely
 from simstudy.numerics.arrays import Array
 from simstudy.report.tables import plain
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.engine.cells import Cell, Needs
-from simstudy.engine.describe import describe, digest
-from simstudy.engine.grids import Row, swept_names, table_of_cells
+from simstudy.engine.cells import Cell, Workload
+from simstudy.engine.describe import describe
+from simstudy.engine.grids import Settings, swept_names, table_of_cells
 from simstudy.engine.limits import check_memory
 from simstudy.engine.streams import batch_size
 from simstudy.engine.study import Study, split_seed
@@ -17,9 +17,10 @@ from simstudy.models.linear import LinearModel
 from simstudy.models.selection import candidates, seconds_per_fit
 from simstudy.numerics.arrays import Array
 from simstudy.regression.designs import Given, as_points
+from simstudy.regression.mechanism import LARGEST, SMALLEST, Mechanism
 from simstudy.regression.parts import BUILT_IN, Part, build_part
 from simstudy.regression.recipe import Regression
-from simstudy.regression.world import LARGEST, SMALLEST, World
+from simstudy.store.columns import digest
 
 KEYS = (*BUILT_IN, "n", "sigma", "model_size", "domain", "points", "seed")
 _ALWAYS_SHOWN = (*BUILT_IN, "n", "sigma", "model_size")
@@ -39,14 +40,14 @@ def regression_study(
     return study_of(table_of_cells(settings, grid, cases), swept_names(grid, cases), claims)
 
 
-def study_of(rows: Sequence[Row], swept: Iterable[str], claims: Any = ()) -> Study:
+def study_of(rows: Sequence[Settings], swept: Iterable[str], claims: Any = ()) -> Study:
     """The study with one cell per row of settings. The `swept` ones become columns."""
     shown = list(dict.fromkeys([*_ALWAYS_SHOWN, *(name for name in swept if name != "seed")]))
     parts: dict[Any, Part] = {}
     return Study.from_cells("regression", [_cell(row, shown, parts) for row in rows], claims)
 
 
-def _cell(row: Row, shown: Sequence[str], known_parts: dict[Any, Part]) -> Cell:
+def _cell(row: Settings, shown: Sequence[str], known_parts: dict[Any, Part]) -> Cell:
     row, seed = split_seed({name: value for name, value in row.items() if value is not None})
     for name in row:
         if name not in (*KEYS, "case") and name.partition(".")[0] not in BUILT_IN:
@@ -57,24 +58,24 @@ def _cell(row: Row, shown: Sequence[str], known_parts: dict[Any, Part]) -> Cell:
     sigma = number("sigma", describe(row.get("sigma", _DEFAULT_SIGMA)), least=0)
     if sigma and not SMALLEST <= sigma <= LARGEST:
         raise InputError(f"`sigma` must be 0 or lie between {SMALLEST:g} and {LARGEST:g}, not {sigma:g}; change units.")
-    world = World(truth, design, noise, _domain(row.get("domain"), truth, design), n, sigma)
-    points = _points(row.get("points", "auto"), world)
+    mechanism = Mechanism(truth, design, noise, _domain(row.get("domain"), truth, design), n, sigma)
+    points = _points(row.get("points", "auto"), mechanism)
 
-    data = {"n": n, "sigma": describe(sigma), "domain": describe(world.domain.squeeze())}
+    data = {"n": n, "sigma": describe(sigma), "domain": describe(mechanism.domain.squeeze())}
     data |= parts["truth"].settings | parts["design"].settings | parts["noise"].settings
     settings = data | parts["model"].settings | parts["method"].settings
     settings["points"] = describe(
         points.squeeze(1) if isinstance(points, np.ndarray) and points.shape[1] == 1 else points
     )
     code = {role: each for part in parts.values() for role, each in part.code.items()}
-    needs = _needs(
-        world, model, method, points, digest(data), is_python=bool(parts["design"].code or parts["noise"].code)
+    workload = _workload(
+        mechanism, model, method, points, digest(data), is_python=bool(parts["design"].code or parts["noise"].code)
     )
     factors = ({"case": row["case"]} if "case" in row else {}) | {name: settings.get(name) for name in shown}
-    return Cell(factors, settings, Regression(world, model, method, points, needs, code), seed)
+    return Cell(factors, settings, Regression(mechanism, model, method, points, workload, code), seed)
 
 
-def _part(kind: str, row: Row, known: dict[Any, Part]) -> Part:
+def _part(kind: str, row: Settings, known: dict[Any, Part]) -> Part:
     options = {name.partition(".")[2]: value for name, value in row.items() if name.startswith(kind + ".")}
     if kind == "model" and "model_size" in row:
         options["size"] = row["model_size"]
@@ -111,36 +112,36 @@ def _domain(given: Any, truth: Any, design: Any) -> Array:
     return domain
 
 
-def _points(points: Any, world: World) -> Any:
+def _points(points: Any, mechanism: Mechanism) -> Any:
     if isinstance(points, str):
         if points not in ("auto", "design"):
             raise InputError(f"`points` must be auto, design, a count or a list of x, not {points!r}.")
-        if points == "design" and world.redrawn:
+        if points == "design" and mechanism.redrawn:
             raise InputError("`points=design` needs a fixed design; use `design=uniform`, or other points.")
         return points
     if isinstance(points, Real):
         return whole("points", points)
     x = as_points(points, "points")
-    if x.shape[1] != len(world.domain):
-        raise InputError(f"Each of the `points` needs {len(world.domain)} coordinate(s), not {x.shape[1]}.")
+    if x.shape[1] != len(mechanism.domain):
+        raise InputError(f"Each of the `points` needs {len(mechanism.domain)} coordinate(s), not {x.shape[1]}.")
     return x
 
 
-def _needs(world: World, model: Any, method: Any, points: Any, data: str, is_python: bool) -> Needs:
+def _workload(mechanism: Mechanism, model: Any, method: Any, points: Any, data: str, is_python: bool) -> Workload:
     """Cells of one sample size share their random numbers, so that any two can be compared in pairs."""
-    n, inputs, models = world.n, len(world.domain), candidates(model)
+    n, inputs, models = mechanism.n, len(mechanism.domain), candidates(model)
     batch = batch_size(n)
     p = model.parameter_count(inputs)
     if isinstance(points, str):
         m = n if points == "design" else _USUAL_POINTS
     else:
         m = points if isinstance(points, int) else len(points)
-    is_smoother = isinstance(model, LinearModel) and not world.redrawn
+    is_smoother = isinstance(model, LinearModel) and not mechanism.redrawn
     prepared_bytes = 8 * ((n + m) * (p * len(models) if is_smoother else inputs + 1) + 3 * p * p)
     jacobians, scoring = 8 * (n + m + 8 * p) * (p + 4), 8 * m * (2 * batch + 300)
     what = f"A fit of {p:,} parameters to {n:,} rows, scored at {m:,} points,"
     check_memory(what, 3 * prepared_bytes + jacobians + scoring)
-    seconds = seconds_per_fit(model, n, inputs, world.redrawn, m)
+    seconds = seconds_per_fit(model, n, inputs, mechanism.redrawn, m)
     pace = None if is_python or seconds is None else seconds * method.fits_per_replicate
     divisible = not is_smoother or method.fits_per_replicate > 1
-    return Needs(f"n={n}", data, batch, divisible, pace, prepared_bytes)
+    return Workload(f"n={n}", data, batch, divisible, pace, prepared_bytes)

@@ -13,13 +13,13 @@ from simstudy.analysis.cells import CellData, read_cells
 from simstudy.analysis.measures import Options
 from simstudy.analysis.methods import OwnMeasures
 from simstudy.analysis.naming import Naming, naming_of
-from simstudy.analysis.rows import Row, summary_table
+from simstudy.analysis.rows import SummaryRow, summary_table
 from simstudy.analysis.study import study_rows
-from simstudy.engine.store import Store
+from simstudy.store.reading import Store
 
 
 @dataclass(frozen=True)
-class Reading:
+class Summariser:
     """Some of a store's entries, and how to summarise them."""
 
     store: Store
@@ -38,7 +38,7 @@ class Reading:
         naming.check_own(self.own_measures or ())
         return naming
 
-    def rows_of(self, cell: CellData, paired: bool = False) -> list[Row]:
+    def rows_of(self, cell: CellData, paired: bool = False) -> list[SummaryRow]:
         if self.kind == "regression":
             return [regression.regression_row(cell, paired)]
         return study_rows(cell, self.naming, self.options, self.own_measures, paired)

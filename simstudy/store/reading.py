@@ -18,11 +18,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from simstudy.engine.cells import Columns
-from simstudy.engine.describe import digest
-from simstudy.engine.rows import AS_TEXT, concatenate, of_one_kind
-from simstudy.engine.schedule import Range
 from simstudy.errors import InputError
+from simstudy.store.columns import AS_TEXT, Columns, Range, concatenate, digest, of_one_kind
 
 FORMAT = 2
 TABLES = ("cells", "replicates", "points", "samples")

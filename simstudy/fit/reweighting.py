@@ -6,9 +6,9 @@ from itertools import product
 
 import numpy as np
 
-from simstudy.audit.table import Table
 from simstudy.expressions import Node, evaluate, gradient, names, parse
 from simstudy.expressions.tree import substitute
+from simstudy.files.table import Table
 from simstudy.numerics.arrays import Array
 
 Weigh = Callable[[Array], Array]  # a factor of √w, from responses (..., n)

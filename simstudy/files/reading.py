@@ -13,7 +13,8 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from simstudy.audit.layout import (
+from simstudy.errors import InputError, one_of, unknown
+from simstudy.files.layout import (
     HEAD,
     Layout,
     Naming,
@@ -25,8 +26,7 @@ from simstudy.audit.layout import (
     is_number,
     xy_names,
 )
-from simstudy.audit.table import Table, as_frame, loosely
-from simstudy.errors import InputError, one_of, unknown
+from simstudy.files.table import Table, as_frame, loosely
 
 _DELIMITERS = ("\t", ";", "|", ",", " ")  # a tie goes to the earlier, which leaves the comma to be a decimal mark
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # how .xlsx and .xls files begin

@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from simstudy.audit.shapes import Shape
 from simstudy.errors import InputError, unknown
 from simstudy.expressions import Node, evaluate, gradient, names, parse
 from simstudy.models.differences import five_point
+from simstudy.models.mean_function import MeanFunction
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.delta import variance_of
 from simstudy.numerics.fits import Fits
@@ -49,7 +49,7 @@ def _variance_over(quantity: Quantity, thetas: Array, k: int) -> Array:
 class Parameters:
     """The parameters that users see."""
 
-    shape: Shape
+    shape: MeanFunction
 
     def values(self, thetas: Array) -> Array:
         return np.einsum("bp,kp->bk", thetas, self.shape.reported)
@@ -62,7 +62,7 @@ class Parameters:
 class Points:
     """The curve at m points."""
 
-    shape: Shape
+    shape: MeanFunction
     x: Array  # (m, d)
 
     def values(self, thetas: Array) -> Array:
@@ -76,7 +76,7 @@ class Points:
 class Expression:
     """An expression in the parameters, with exact derivatives."""
 
-    shape: Shape
+    shape: MeanFunction
     root: Node
 
     def _evaluate(self, roots: list[Node], thetas: Array) -> Array:
@@ -95,7 +95,7 @@ class Expression:
 class Computed:
     """A Python function of the parameters, differenced over `steps` (p,)."""
 
-    shape: Shape
+    shape: MeanFunction
     function: Callable[..., Any]
     takes: tuple[str, ...] | None  # the parameters that it names, or None if it takes one dict of them all
     steps: Array
@@ -127,7 +127,7 @@ class Computed:
         return [five_point(self._value, theta, j, step)[0] for j, step in enumerate(self.steps)]
 
 
-def derived(given: Any, shape: Shape, fits: Fits) -> dict[str, Quantity]:
+def derived(given: Any, shape: MeanFunction, fits: Fits) -> dict[str, Quantity]:
     """Named quantities, from an expression, a function, a list of them or a mapping of names to them."""
     named = _by_name(given)
     if named and not shape.names:
@@ -147,7 +147,7 @@ def _by_name(given: Any) -> dict[str, Any]:
     return named
 
 
-def _quantity(name: str, given: Any, shape: Shape, fits: Fits) -> Quantity:
+def _quantity(name: str, given: Any, shape: MeanFunction, fits: Fits) -> Quantity:
     if not callable(given):
         root = parse(given)
         for used in names(root) or [str(given)]:  # a constant is refused too

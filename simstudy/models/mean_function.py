@@ -6,22 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.audit.observations import Observations
 from simstudy.expressions import gradient, names, parse
 from simstudy.expressions.derivatives import ZERO
-from simstudy.models import selection
 from simstudy.models.bases import Basis, Legendre, Polynomial
 from simstudy.models.formula import Formula
 from simstudy.models.linear import LinearModel
-from simstudy.models.model import Fitter, Setting
 from simstudy.models.nonlinear import NamedParameters
 from simstudy.models.spline import Spline
 from simstudy.numerics.arrays import Array
-from simstudy.numerics.fits import VarianceRule
 
 
 @dataclass(frozen=True)
-class Shape:
+class MeanFunction:
     """f(x, θ). The parameters that users see are `reported` θ, which is θ itself except for a polynomial."""
 
     model: Any
@@ -63,7 +59,7 @@ class Shape:
             return theta @ basis, basis
         return self.model.compiled(len(self.domain)).evaluate(theta, self.model.features(x, self.domain))
 
-    def on_column(self, x: Array) -> "Shape":
+    def on_column(self, x: Array) -> "MeanFunction":
         """The shape that can be evaluated at the rows of a new table."""
         return self if self.is_rowwise else replace(self, model=replace(self.model, column=x[:, :-1]))
 
@@ -73,7 +69,7 @@ class Shape:
         lower, upper = self.limits
         return [name for name, held in zip(self.names, (theta <= lower) | (theta >= upper), strict=True) if held]
 
-    def starting_at(self, theta: Array) -> "Shape":
+    def starting_at(self, theta: Array) -> "MeanFunction":
         if not self.takes_start:
             return self
         start = dict(zip(self.names, theta.tolist(), strict=True))
@@ -93,22 +89,17 @@ def _is_linear(expression: str, parameters: tuple[str, ...]) -> bool:
     return ZERO not in slopes and not set(names(*slopes)) & set(parameters)
 
 
-def bind(model: Any, domain: Array, data: Observations, points: Array, rule: VarianceRule) -> Fitter:
-    """What fits the model to batches of responses at the data's x and weights, and predicts at `points` (m, d)."""
-    return selection.bind(model, Setting(data.target(domain), len(data.y), data.x, points, rule, data.root_weights))
-
-
-def shape_of(model: Any, domain: Array, n: int) -> Shape:
+def mean_function(model: Any, domain: Array, n: int) -> MeanFunction:
     """The shape of a model that is to be fitted to n rows."""
     inputs = len(domain)
     p = model.parameter_count(inputs)
     if isinstance(model, Spline):  # hundreds of coefficients, none of which means anything alone
-        return Shape(model, domain, (), np.empty((0, p)))
+        return MeanFunction(model, domain, (), np.empty((0, p)))
     labels = _parameter_names(model, inputs, p)
     if isinstance(model, Polynomial) and not (model.penalty or model.select) and model.size <= n:
         # Legendre functions span the same curves as the powers, without their loss of digits.
-        return Shape(Legendre(size=p), domain, labels, _powers_from_legendre(model.degrees(inputs), domain))
-    return Shape(model, domain, labels, np.eye(p))
+        return MeanFunction(Legendre(size=p), domain, labels, _powers_from_legendre(model.degrees(inputs), domain))
+    return MeanFunction(model, domain, labels, np.eye(p))
 
 
 def _parameter_names(model: Any, inputs: int, p: int) -> tuple[str, ...]:

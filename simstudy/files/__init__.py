@@ -1,0 +1,1 @@
+"""Users' data files, as people save them."""

@@ -1,0 +1,1 @@
+"""`fit`: a model on one real data set, with its intervals."""

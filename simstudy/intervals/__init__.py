@@ -1,0 +1,1 @@
+"""How each target gets an interval: one file for each method."""

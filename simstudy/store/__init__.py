@@ -1,0 +1,1 @@
+"""The format on disk: Parquet tables and JSON records."""

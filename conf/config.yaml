@@ -19,6 +19,10 @@ model_size: null
 seed: null
 domain: null
 points: null
+level: null
+interval: null
+parameters: null
+derive: null
 grid: null
 cases: null
 study: null  # your own generate and analyse, in place of a regression

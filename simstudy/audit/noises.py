@@ -8,7 +8,7 @@ import numpy as np
 
 from simstudy.audit.residuals import Residuals, lag_one
 from simstudy.errors import InputError, one_of
-from simstudy.intervals.method import random_signs
+from simstudy.intervals.bootstrap import random_signs
 from simstudy.numerics.arrays import Array, Integers
 from simstudy.regression.noises import AR1, Normal, Size
 

@@ -9,11 +9,12 @@ import numpy as np
 from simstudy.audit.noises import Noise
 from simstudy.engine.cells import Workload
 from simstudy.engine.streams import Scope
-from simstudy.fit.observations import Observations, bind
+from simstudy.fit.observations import Observations
 from simstudy.fit.reweighting import Reweighting
-from simstudy.intervals.method import Method
-from simstudy.models.model import Batch, Fitter
-from simstudy.models.targets import Quantity, measure
+from simstudy.intervals.method import Method, Problem
+from simstudy.models import selection
+from simstudy.models.model import Batch, Setting
+from simstudy.models.targets import Quantity, for_replicates
 from simstudy.numerics.arrays import Array, frozen
 from simstudy.numerics.fits import NOT_FINITE, scaled_variance
 from simstudy.numerics.jit import jit
@@ -43,48 +44,46 @@ class Refits:
     workload: Workload
     code: Mapping[str, Any]
 
-    def prepare(self) -> Fitter:
-        fitter = bind(self.model, self.domain, self.data, self.points, self.method.rule(1.0))
-        return self.method.wrap(fitter, self.data.root_weights)
+    def prepare(self) -> Problem:
+        data, rule = self.data, self.method.rule(1.0)
+        setting = Setting(data.target(self.domain), len(data.y), data.x, self.points, rule, data.root_weights)
+        return Problem(
+            self.model, setting, selection.bind(self.model, setting), for_replicates(self.quantities), self.level
+        )
 
-    def draw(self, prepared: Fitter, rng: np.random.Generator, scope: Scope) -> Array:
+    def draw(self, prepared: Problem, rng: np.random.Generator, scope: Scope) -> Array:
         y = self.noise.draw(rng, (self.workload.batch, len(self.signal))) * (self.noise.scale / self.data.scale)
         y += self.signal
         return frozen(y)
 
-    def analyse(self, prepared: Fitter, data: Array, scope: Scope) -> Columns:
+    def analyse(self, prepared: Problem, data: Array, scope: Scope) -> Columns:
         weights = None if self.weigh is None else self.weigh(data)
-        fits = prepared(
-            Batch(
-                data,
-                scope.rng,
-                rows=scope.rows,
-                start=self.start,
-                detail=bool(self.quantities),
-                lean=True,
-                root_weights=weights,
-            )
-        )
-        rule, first = self.method.rule(1.0), len(self.truth) - len(self.points)
+        batch = Batch(data, scope.rng, rows=scope.rows, start=self.start, lean=True, root_weights=weights)
+        fits, first = self.method.fit(prepared, batch), len(self.truth) - len(self.points)
+        answer = self.method.intervals(prepared, batch, fits)
+        curve, targets = answer.at_points, answer.of_targets
         with np.errstate(all="ignore"):
-            at = fits.prediction[:, : self.shown], scaled_variance(fits.unit_variance[:, : self.shown], fits.multiplier)
-            measured = [*(measure(each, fits, rule.drop_null_space) for each in self.quantities), at]
+            at = (
+                curve.estimate[:, : self.shown],
+                scaled_variance(curve.unit_variance[:, : self.shown], curve.multiplier),
+            )
+            measured = [(targets.estimate, targets.se**2), at] if targets else [at]
             errors = np.vstack([values.T for values, _ in measured]) - self.truth[: first + self.shown, None]
             ses = np.sqrt(np.vstack([variance.T for _, variance in measured]))
             ses[:, fits.status == NOT_FINITE] = np.nan
         along = np.empty((len(self.points) - self.shown, len(fits.rss)), np.float32)
-        unit, truth = frozen(fits.unit_variance), frozen(self.truth[first:])
-        _studentise(frozen(fits.prediction), unit, frozen(fits.multiplier), truth, along)
+        unit, truth = frozen(curve.unit_variance), frozen(self.truth[first:])
+        _studentise(frozen(curve.estimate), unit, frozen(curve.multiplier), truth, along)
         columns: Columns = {
             "replicate": np.arange(scope.start, scope.stop),
             "status": fits.status.astype(np.int8),
-            "quantile": rule.quantile(fits.df, self.level),
+            "quantile": curve.quantile,
         }
         for name, rows in (("error", errors), ("se", ses), ("t", along)):
             columns |= {f"{name} {j}": row for j, row in enumerate(rows)}
         return columns
 
-    def collect(self, prepared: Fitter, results: list[Columns]) -> Output:
+    def collect(self, prepared: Problem, results: list[Columns]) -> Output:
         return Output(concatenate([(len(columns["replicate"]), columns) for columns in results]))
 
     def show(self, data: Array, row: int) -> Any:

@@ -22,7 +22,8 @@ from simstudy.engine.streams import batch_size
 from simstudy.engine.study import Study
 from simstudy.errors import InputError, number, whole
 from simstudy.fit.result import Fit
-from simstudy.intervals.method import Delta
+from simstudy.intervals.delta import Delta
+from simstudy.intervals.method import Question
 from simstudy.models.function import Function
 from simstudy.models.selection import seconds_per_fit
 from simstudy.models.targets import Computed, Parameters, Points, Quantity, derived
@@ -81,7 +82,7 @@ def audit(fit: Fit, plan: AuditOptions, n_jobs: int, progress: bool) -> Audit:
         signal=experiment.signal,
         noise=noise,
         weigh=experiment.weigh,
-        quantities=tuple(replace(each, forgiving=True) if isinstance(each, Computed) else each for each in quantities),
+        quantities=tuple(quantities),
         points=points.x,
         shown=len(at),
         truth=estimate,
@@ -150,5 +151,5 @@ def _workload(fit: Fit, model: Any, points: int, is_python: bool, reweighted: bo
     n, inputs = fit.data.x.shape
     batch = min(batch_size(n), 1024)  # an audit is short, and more would leave cores idle
     seconds = seconds_per_fit(model, n, inputs, reweighted, points)
-    pace = None if is_python or seconds is None else seconds * fit.method.fits_per_replicate
+    pace = None if is_python or seconds is None else seconds * fit.method.cost(Question(model, n, inputs, True), points)
     return Workload("audit", "audit", batch, divisible=pace is None or pace * batch > 0.05, seconds=pace)

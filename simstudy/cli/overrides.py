@@ -18,7 +18,8 @@ from simstudy.errors import InputError
 PARTS = ("truth", "design", "noise", "model", "method")
 RUN_KEYS = ("reps", "n_jobs", "out", "report", "until", "shard", "timeout", "dry_run", "backend")
 NOT_FACTORS = (*RUN_KEYS, "grid", "cases", "claims", "study", "description")
-NULL_IS_DEFAULT = ("n", "sigma", "model_size", "seed", "domain", "points", *NOT_FACTORS)
+_ESTIMANDS = ("points", "level", "interval", "parameters", "derive")
+NULL_IS_DEFAULT = ("n", "sigma", "model_size", "seed", "domain", *_ESTIMANDS, *NOT_FACTORS)
 _FOLDER_KEYS = ("out", "hydra.run.dir", "hydra.sweep.dir")
 _HYDRA_SYNTAX = re.compile(r"[\[{]|(range|glob|choice|interval|sort|shuffle|tag)\(")
 

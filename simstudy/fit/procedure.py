@@ -10,16 +10,15 @@ import pandas as pd
 
 from simstudy.errors import InputError, number, whole
 from simstudy.files.reading import FileOptions, load_table
-from simstudy.fit.observations import Observations, Weighting, bind, observe
+from simstudy.fit.observations import Observations, Weighting, observe
 from simstudy.fit.predictors import WholeColumn
 from simstudy.fit.result import Fit
 from simstudy.fit.solving import solve
 from simstudy.fit.specification import Request, on_rows, specify
-from simstudy.intervals.method import Delta, Method
-from simstudy.models.mean_function import MeanFunction, mean_function
-from simstudy.models.model import Batch
+from simstudy.intervals.delta import Delta
+from simstudy.intervals.method import Method, Question
+from simstudy.models.mean_function import mean_function
 from simstudy.numerics.arrays import Array
-from simstudy.numerics.fits import Fits
 from simstudy.regression.parts import build_part
 
 log = logging.getLogger("simstudy")
@@ -68,22 +67,21 @@ def fit(
     request = Request(model, x, y, start, bounds, model_size, max_iter)
     weighting = Weighting(weights, sigma)
     method = _method(method, weighting, absolute_sigma)
-    resamples = method.fits_per_replicate > 1
 
     table = load_table(data, request.possible_columns, FileOptions(sheet, decimal, encoding))
     specification = on_rows(specify(request, table), table, where)
     observations = observe(table, specification.response, specification.predictors, weighting, where)
-    if resamples:
+    question = Question(specification.model, len(observations.y), observations.x.shape[1], has_targets=True)
+    method.check(question)
+    if method.cost(question, 1) > 1:  # so that random draws do not depend on the order of the rows
         observations = observations.sorted()
 
     shape = mean_function(specification.model, _domain(domain, observations), len(observations.y))
     solution = solve(shape, observations, method.rule(1.0), may_stop_early=max_iter is not None)
     shape, fits = solution.shape.starting_at(solution.fits.theta[0]), solution.fits
-    if resamples:
-        fits = _resampled(shape, fits, observations, method, seed)
 
     notes = observations.notes + specification.notes + solution.notes
-    result = Fit(specification.title, observations, shape, fits, method, level, notes)
+    result = Fit(specification.title, observations, shape, fits, method, level, notes, seed)
     for warning in result.warnings:
         log.warning(warning)
     return result
@@ -112,10 +110,3 @@ def _domain(given: Any, data: Observations) -> Array:
     if not (np.isfinite(domain).all() and (domain[:, 0] < domain[:, 1]).all()):
         raise refusal
     return domain
-
-
-def _resampled(shape: MeanFunction, fits: Fits, data: Observations, method: Method, seed: int) -> Fits:
-    """The same fit with the method's resamples. Whether it converged is the first fit's to say."""
-    fitter = bind(shape.model, shape.domain, data, data.x[:1], method.rule(1.0))
-    batch = Batch(data.y[None], lambda _: np.random.default_rng(seed), start=fits.theta[0], detail=True)
-    return replace(method.wrap(fitter, data.root_weights)(batch), status=fits.status)

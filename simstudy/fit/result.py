@@ -1,7 +1,7 @@
 """`Fit`: a fitted model, with its intervals."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +13,10 @@ from simstudy.expressions import names
 from simstudy.files.table import Table
 from simstudy.fit import wording
 from simstudy.fit.observations import Observations, Weighting
-from simstudy.intervals.method import Method
+from simstudy.intervals.method import Method, Problem
 from simstudy.models.mean_function import MeanFunction
-from simstudy.models.targets import Parameters, Points, Quantity, derived, measure
+from simstudy.models.model import Batch, Setting
+from simstudy.models.targets import Parameters, Points, Quantity, derived
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.fits import CONVERGED, Fits, VarianceRule
 
@@ -41,6 +42,7 @@ class Fit:
     method: Method
     level: float
     notes: tuple[str, ...]  # what was done to the data and the start
+    seed: int = 0  # of a method that draws
 
     def __repr__(self) -> str:
         return wording.fit_text(self)
@@ -52,6 +54,12 @@ class Fit:
     @cached_property
     def rule(self) -> VarianceRule:
         return self.method.rule(1.0)
+
+    @cached_property
+    def _problem(self) -> Problem:
+        data, model = self.data, self.shape.model
+        setting = Setting(data.target(self.shape.domain), self.n, data.x, data.x[:1], self.rule, data.root_weights)
+        return Problem(model, setting, lambda batch: model.bind(setting)(batch), level=self.level)
 
     @property
     def n(self) -> int:
@@ -181,8 +189,12 @@ class Fit:
 
     def estimates(self, quantity: Quantity) -> tuple[Array, Array]:
         """A quantity's values and standard errors (k,)."""
-        (values,), (variance,) = measure(quantity, self.fits, self.rule.drop_null_space)
-        se = np.where(np.isfinite(values) & self.has_intervals, np.sqrt(variance), np.nan)
+        problem = replace(self._problem, targets=quantity)
+        batch = Batch(self.data.y[None], lambda _: np.random.default_rng(self.seed))
+        intervals = self.method.intervals(problem, batch, self.fits).of_targets
+        assert intervals
+        values = intervals.estimate[0]
+        se = np.where(np.isfinite(values) & self.has_intervals, intervals.se[0], np.nan)
         return np.where(np.isinf(se), np.nan, values), se
 
     def quantile(self, level: float | None = None) -> float:

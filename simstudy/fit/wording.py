@@ -15,7 +15,6 @@ from simstudy.report.tables import formatted, plain
 if TYPE_CHECKING:
     from simstudy.fit.result import Fit
 
-_METHODS = {"Delta": "the delta method", "Bootstrap": "the wild bootstrap"}
 _LIMITS = ("estimate", "lower", "upper", "pred_lower", "pred_upper", "calibrated_lower", "calibrated_upper")
 
 
@@ -58,7 +57,6 @@ def table_text(table: pd.DataFrame) -> str:
 
 
 def fit_facts(fit: "Fit") -> str:
-    method = type(fit.method).__name__
     if fit.rule.scale == "known":
         scale = "the sigmas are absolute"
     elif fit.data.root_weights is not None:
@@ -68,7 +66,7 @@ def fit_facts(fit: "Fit") -> str:
     freedom = "1 degree" if fit.df == 1 else f"{plain(fit.df)} degrees"
     return (
         f"{counted(fit.n, 'row')}, rank {plain(fit.rank)}, {freedom} of freedom; RSS {fit.rss:.6g}; {scale}. "
-        f"{percent(fit.level)} intervals by {_METHODS.get(method, method)}."
+        f"{percent(fit.level)} intervals by {fit.method.title}."
     )
 
 

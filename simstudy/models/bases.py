@@ -11,7 +11,7 @@ from simstudy.errors import InputError, whole
 from simstudy.expressions import evaluate, parse
 from simstudy.models.inputs import as_users_x, named_inputs
 from simstudy.models.linear import LinearModel
-from simstudy.models.model import Fitter, Setting
+from simstudy.models.model import Fitter, Model, Setting
 from simstudy.models.selection import check_criterion
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.batch import evaluate_kernel
@@ -111,10 +111,31 @@ class Polynomial(SizedBasis):
         with np.errstate(over="ignore"):
             return np.asarray(np.polynomial.polynomial.polyvander(x, size - 1).T, float)
 
+    def _is_span_alone(self, n: int) -> bool:
+        return not self.penalty and self.size <= n
+
+    def as_fitted(self, domain: Array, n: int) -> tuple[Model, Array]:
+        if self.select or not self._is_span_alone(n):
+            return super().as_fitted(domain, n)
+        return Legendre(size=self.size), _powers_from_legendre(self.degrees(len(domain)), domain)
+
     def bind(self, setting: Setting) -> Fitter:
-        if self.penalty or self.size > setting.n:
-            return super().bind(setting)
-        return Legendre(size=self.size).bind(setting)
+        return Legendre(size=self.size).bind(setting) if self._is_span_alone(setting.n) else super().bind(setting)
+
+
+def _powers_from_legendre(degrees: Array, domain: Array) -> Array:
+    """The matrix (p, p) whose column j holds the coefficients of the powers in the j-th Legendre function.
+
+    `degrees` (p, d) gives each term's degree in each input. A term is a product over the inputs, so the matrix is too.
+    """
+    matrix = np.ones((len(degrees), len(degrees)))
+    for limits, degree in zip(domain, degrees.T, strict=True):
+        single = np.zeros((degree.max() + 1, degree.max() + 1))
+        for j in range(len(single)):
+            powers = np.polynomial.Legendre.basis(j, limits).convert(kind=np.polynomial.Polynomial).coef
+            single[: len(powers), j] = np.sqrt(2 * j + 1) * powers
+        matrix *= single[np.ix_(degree, degree)]
+    return matrix
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,6 +165,10 @@ class Basis(LinearModel):
         if isinstance(self.terms, str) or not isinstance(self.terms, Sequence) or not self.terms:
             raise InputError(f"`model.terms` must be a list such as [1, x, x**2], not {self.terms!r}.")
         object.__setattr__(self, "terms", tuple(str(term) for term in self.terms))
+
+    def parameters(self, inputs: int) -> tuple[str, ...]:
+        is_distinct = len(set(self.terms)) == len(self.terms)
+        return tuple(map(str, self.terms)) if is_distinct else super().parameters(inputs)
 
     def basis(self, x: Array, domain: Array) -> Array:
         inputs = named_inputs(x)

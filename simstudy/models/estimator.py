@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.errors import InputError
-from simstudy.models.model import Batch, Curve, Fitter, Setting, Target
+from simstudy.models.model import Batch, Curve, Fitter, Model, Setting
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.fits import CONVERGED, NOT_FINITE, Fits
 from simstudy.numerics.quadrature import Quadrature, fine_enough
@@ -18,7 +18,7 @@ _POINTS_AT_ONCE = 2**14  # a kernel method holds n numbers for each
 
 
 @dataclass(frozen=True)
-class Estimator:
+class Estimator(Model):
     """Each replicate fits its own copy of `estimator`, by `fit(X, y)`, and scores `predict(X)`.
 
     A classifier is scored on the mean of its `predict_proba(X)`, which for classes 0 and 1 is the probability of 1.
@@ -55,14 +55,12 @@ class Estimator:
     def parameter_count(self, inputs: int) -> int:
         return 0
 
-    def seconds_per_fit(self, n: int, inputs: int, redrawn: bool) -> float | None:
-        return None
+    @property
+    def has_jacobian(self) -> bool:
+        return False
 
     def quadrature(self, truth: Curve, domain: Array) -> Quadrature:
         return fine_enough(lambda x: truth(x)[None], domain, 512 if len(domain) == 1 else 1)
-
-    def distance(self, target: Target) -> float:
-        return np.nan
 
     def bind(self, setting: Setting) -> Fitter:
         return partial(self._fit, setting)

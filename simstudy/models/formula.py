@@ -3,11 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from simstudy.errors import InputError, unknown
-from simstudy.expressions import names, parse
+from simstudy.expressions import gradient, names, parse
+from simstudy.expressions.derivatives import ZERO
 from simstudy.models.codegen import compile_formula, feature_rows, seconds_per_formula_fit
 from simstudy.models.inputs import input_names, named_inputs
 from simstudy.models.model import Target
@@ -46,6 +48,9 @@ class Formula(NamedParameters):
             raise InputError(f"`{self.expr}` has no parameter to fit; write one in, as in a*x.")
         return tuple(self.start or found)
 
+    def is_linear(self, inputs: int) -> bool:
+        return _is_linear(self.expr, self.parameters(inputs))
+
     def seconds_per_fit(self, n: int, inputs: int, redrawn: bool) -> float | None:
         return seconds_per_formula_fit(parse(self.expr), n)
 
@@ -65,3 +70,10 @@ class Formula(NamedParameters):
     def search(self, target: Target) -> Array:
         given = np.array([list(self.start.values())], float) if self.start else None
         return search_start(self, target, given)
+
+
+@lru_cache(maxsize=256)
+def _is_linear(expression: str, parameters: tuple[str, ...]) -> bool:
+    """Whether every parameter has a slope, and no slope depends on a parameter."""
+    slopes = gradient(parse(expression), parameters)
+    return ZERO not in slopes and not set(names(*slopes)) & set(parameters)

@@ -10,7 +10,7 @@ from simstudy.errors import InputError
 from simstudy.models.model import Batch, Curve, Fitter, Penalised, Setting, Target, stack, take_rows
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.batch import fit_batch
-from simstudy.numerics.fits import Fits, VarianceRule
+from simstudy.numerics.fits import Fits
 from simstudy.numerics.kernels import linear_kernel
 from simstudy.numerics.problem import Kernel, objective
 from simstudy.numerics.quadrature import Quadrature, fine_enough
@@ -53,13 +53,22 @@ class LinearModel(Penalised):
         """Enough for squared sines at the highest frequency that p functions can reach."""
         return 2 * round(self.parameter_count(inputs) ** (1 / inputs)) + 32 // inputs**2
 
+    def evaluate(self, theta: Array, x: Array, domain: Array) -> tuple[Array, Array]:
+        basis = self.basis(x, domain)
+        return theta @ basis, basis
+
+    def is_linear(self, inputs: int) -> bool:
+        return True
+
+    def closest(self, target: Target, nodes: Target) -> Fits:
+        return replace(self, penalty=0.0).bind(target.setting())(Batch(target.y[None], detail=True))
+
     def distance(self, target: Target) -> float:
         return np.nan if self.penalty else float(self.misfit(target, target) @ target.weights)
 
     def misfit(self, own: Target, target: Target) -> Array:
         """The squared errors (m,) of the closest fit to the target."""
-        setting = Setting(target, len(target.x), target.x, target.x[:1], VarianceRule(), np.sqrt(target.weights))
-        detail = self.bind(setting)(Batch(target.y[None], detail=True)).detail
+        detail = self.closest(target, own).detail
         assert detail
         return detail.residuals[0] ** 2 / target.weights
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import ClassVar, Protocol, TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,10 @@ class Target:
     x: Array  # (m, d)
     y: Array  # (m,)
     weights: Array  # (m,)
+
+    def setting(self) -> "Setting":
+        """That of a weighted fit to these very values."""
+        return Setting(self, len(self.x), self.x, self.x[:1], VarianceRule(scale="known"), np.sqrt(self.weights))
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class Batch:
     rng: Callable[[str], np.random.Generator] = _fixed_stream
     x: Array | None = None  # (B, n, d) or (1, n, d), when the setting has no design
     rows: slice | None = None
-    start: Array | None = None  # (p,), in place of the model's own starts
+    start: Array | None = None  # (p,), or (B, p) for each row, in place of the model's own starts
     detail: bool = False
     lean: bool = False  # no need for residuals with the detail, nor for parameters without it
     root_weights: Array | None = None  # √w (B, n), in place of the setting's; a row of weight 0 does not count
@@ -65,6 +69,11 @@ class Batch:
     @property
     def wanted_weights(self) -> Array | None:
         return None if self.root_weights is None else self.take(self.root_weights)
+
+    @property
+    def wanted_starts(self) -> Array | None:
+        """(B or 1, 1, p)."""
+        return None if self.start is None else self.take(np.atleast_2d(self.start))[:, None]
 
     @property
     def observed(self) -> int | Integers:
@@ -80,25 +89,81 @@ class Batch:
 Fitter = Callable[[Batch], Fits]
 
 
-class Model(Protocol):
+class Model:
+    """f(x, θ): its parameters' names, its values and Jacobian at any θ, and a fitter for a batch."""
+
+    takes_start: ClassVar[bool] = False  # by the names of its parameters
+    names_its_parameters: ClassVar[bool] = False  # so they mean something, and a study records them unasked
+
     def parameter_count(self, inputs: int) -> int:
         """p, for d inputs. Raises `InputError` if the model cannot take that many."""
+        raise NotImplementedError
 
-    def seconds_per_fit(self, n: int, inputs: int, redrawn: bool) -> float | None:
-        """A rough guess that sizes the first blocks; None for a model that runs as Python code."""
+    def parameters(self, inputs: int) -> tuple[str, ...]:
+        """The names of the parameters that users see; none if no one of them means anything alone."""
+        return tuple(f"b{j}" for j in range(self.parameter_count(inputs)))
 
-    def quadrature(self, truth: Curve, domain: Array) -> Quadrature:
-        """A rule fine enough for the model's squared error."""
+    def limits(self, inputs: int) -> tuple[Array, Array]:
+        """The lower and upper bounds (p,), infinite where there are none."""
+        endless = np.full(self.parameter_count(inputs), np.inf)
+        return -endless, endless
 
-    def distance(self, target: Target) -> float:
-        """L = min Σ w (y - f(x, θ))²; NaN where a penalty or a selection makes it beside the point."""
+    def as_fitted(self, domain: Array, n: int) -> tuple["Model", Array]:
+        """The model whose θ a fit to n rows gives, and the matrix (k, p) from that θ to the `parameters`."""
+        return self, np.eye(len(self.parameters(len(domain))), self.parameter_count(len(domain)))
+
+    def evaluate(self, theta: Array, x: Array, domain: Array) -> tuple[Array, Array]:
+        """Values (m,) and gradients (p, m) at x (m, d)."""
+        raise NotImplementedError
+
+    def values(self, theta: Array, x: Array, domain: Array) -> Array:
+        """The curve (m,) at x (m, d)."""
+        return self.evaluate(theta, x, domain)[0]
 
     def bind(self, setting: Setting) -> Fitter:
         """Do the work that all replicates share."""
+        raise NotImplementedError
+
+    def closest(self, target: Target, nodes: Target) -> Fits:
+        """The one fit, with its detail, that is closest to the target without a penalty.
+
+        Of fits that tie it is the one that replicates reach, which start as they do for the truth at the `nodes`.
+        """
+        raise NotImplementedError
+
+    def distance(self, target: Target) -> float:
+        """L = min Σ w (y - f(x, θ))²; NaN where a penalty or a selection makes it beside the point."""
+        return np.nan
+
+    def quadrature(self, truth: Curve, domain: Array) -> Quadrature:
+        """A rule fine enough for the model's squared error."""
+        raise NotImplementedError
+
+    def seconds_per_fit(self, n: int, inputs: int, redrawn: bool) -> float | None:
+        """A rough guess that sizes the first blocks; None for a model that runs as Python code."""
+        return None
+
+    def is_linear(self, inputs: int) -> bool:
+        """Whether the gradient does not depend on θ."""
+        return False
+
+    @property
+    def is_penalised(self) -> bool:
+        return False
+
+    @property
+    def is_rowwise(self) -> bool:
+        """If not, the model is a function of one whole column, and each row of an x ends with its position there."""
+        return True
+
+    @property
+    def has_jacobian(self) -> bool:
+        """If not, it can only be fitted and asked for predictions."""
+        return True
 
 
 @dataclass(frozen=True, kw_only=True)
-class Penalised:
+class Penalised(Model):
     """`penalty` adds penalty·‖θ‖² to the sum of squares: ridge, or weight decay."""
 
     penalty: float = 0.0
@@ -106,6 +171,10 @@ class Penalised:
 
     def __post_init__(self) -> None:
         number("model.penalty", self.penalty, least=0)
+
+    @property
+    def is_penalised(self) -> bool:
+        return bool(self.penalty)
 
 
 def take_rows(fits: T, rows: slice | Integers | None) -> T:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -74,9 +74,8 @@ class NonlinearModel(Penalised):
         """What the kernel reads (..., k, n), for x (..., n, d)."""
         raise NotImplementedError
 
-    def values(self, theta: Array, x: Array, domain: Array) -> Array:
-        """The curve (m,) at x (m, d)."""
-        return self.compiled(x.shape[1]).evaluate(theta, self.features(x, domain))[0]
+    def evaluate(self, theta: Array, x: Array, domain: Array) -> tuple[Array, Array]:
+        return self.compiled(len(domain)).evaluate(theta, self.features(x, domain))
 
     def starter(self, target: Target) -> Callable[[Batch], Array]:
         """A function giving the starts (B, k, p) for a whole batch, or (1, k, p) for all its rows."""
@@ -119,6 +118,15 @@ class NonlinearModel(Penalised):
         steps = int(np.clip(_POLISHING_WORK / (len(errors) * (len(theta) + 8) ** 2), 3, 300))
         return self._squared_errors(self.descend(target, np.array(starts), steps, 1e-12).theta[0], target)
 
+    def closest(self, target: Target, nodes: Target) -> Fits:
+        starts = self.starter(nodes)(Batch(nodes.y[None]))[0, 0], self.best_fit(target)[0]
+        own, found = (self.descend(target, start[None], 1000, 1e-22) for start in starts)
+        ties = own.rss[0] <= (1 + 1e-6) * found.rss[0] + 1e-24 * (target.y**2 @ target.weights)
+        start = (own if ties else found).theta[0]
+        return replace(self, penalty=0.0, max_iter=0).bind(target.setting())(
+            Batch(target.y[None], start=start, detail=True)
+        )
+
     def descend(self, target: Target, starts: Array, max_iter: int, tol: float) -> Fits:
         """Fit the target from each of the starts (k, p), without a penalty. The fits come best first."""
         return self._descend(self.compiled(target.x.shape[1]), target, starts, max_iter, tol)
@@ -153,7 +161,8 @@ class NonlinearModel(Penalised):
         def fit(batch: Batch) -> Fits:
             x = design if batch.x is None else self.features(batch.take(batch.x), domain)
             assert x is not None
-            starts = batch.take(starter(batch)) if batch.start is None else batch.start[None, None]
+            starts = batch.wanted_starts
+            starts = batch.take(starter(batch)) if starts is None else starts
             y = batch.take(batch.y)
             return fit_batch(
                 compiled.kernel,
@@ -193,6 +202,8 @@ class NamedParameters(NonlinearModel):
 
     start: Mapping[str, float] | None = None
     bounds: Mapping[str, Sequence[float | None]] | None = None
+    takes_start: ClassVar[bool] = True
+    names_its_parameters: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -209,7 +220,6 @@ class NamedParameters(NonlinearModel):
         return len(lower)
 
     def limits(self, inputs: int) -> tuple[Array, Array]:
-        """The lower and upper bounds (p,), infinite where there are none."""
         lower, upper = np.array([self._limits_of(name) for name in self.parameters(inputs)]).T
         return lower, upper
 

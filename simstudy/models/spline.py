@@ -106,6 +106,13 @@ class Spline(LinearModel):
     def parameter_count(self, inputs: int) -> int:
         return inputs * (self.knots + 3) + 1
 
+    def parameters(self, inputs: int) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def is_penalised(self) -> bool:
+        return True
+
     def seconds_per_fit(self, n: int, inputs: int, redrawn: bool) -> float | None:
         if not redrawn:
             return 2e-5 + 5e-8 * n

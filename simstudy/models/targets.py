@@ -1,8 +1,9 @@
-"""Functions of the parameters, and their variances in a batch of fits."""
+"""What a fit estimates beside its curve: parameters, and functions of them."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -26,36 +27,24 @@ class Quantity(Protocol):
         """(B, p, k), or (p, k) if they do not depend on θ."""
 
 
-def measure(quantity: Quantity, fits: Fits, drop_null_space: bool) -> tuple[Array, Array]:
-    """Each fit's estimates and variances (B, k). A variance is infinite where the data leave the value open."""
-    assert fits.detail
-    variance = variance_of(fits, quantity.gradients(fits.theta), drop_null_space)
-    if fits.detail.resampled is not None:
-        spread = np.array([_variance_over(quantity, thetas, variance.shape[1]) for thetas in fits.detail.resampled])
-        variance = np.where(np.isfinite(variance), spread, variance)
-    return quantity.values(fits.theta), variance
-
-
-def _variance_over(quantity: Quantity, thetas: Array, k: int) -> Array:
-    """The variance (k,) over those of one fit's resamples (R, p) that are finite."""
-    thetas = thetas[np.isfinite(thetas).all(axis=1)]
-    if len(thetas) < 2:
-        return np.full(k, np.nan)
-    with np.errstate(all="ignore"):
-        return quantity.values(thetas).var(axis=0, ddof=1)
-
-
 @dataclass(frozen=True)
 class Parameters:
-    """The parameters that users see."""
+    """The parameters that users see, or those of them that are `chosen`."""
 
     shape: MeanFunction
+    chosen: tuple[str, ...] | None = None
+
+    @cached_property
+    def _matrix(self) -> Array:
+        if self.chosen is None:
+            return self.shape.reported
+        return self.shape.reported[[self.shape.names.index(name) for name in self.chosen]]
 
     def values(self, thetas: Array) -> Array:
-        return np.einsum("bp,kp->bk", thetas, self.shape.reported)
+        return np.einsum("bp,kp->bk", thetas, self._matrix)
 
     def gradients(self, thetas: Array) -> Array:
-        return self.shape.reported.T
+        return self._matrix.T
 
 
 @dataclass(frozen=True)
@@ -127,15 +116,37 @@ class Computed:
         return [five_point(self._value, theta, j, step)[0] for j, step in enumerate(self.steps)]
 
 
+@dataclass(frozen=True)
+class Joined:
+    """Several quantities side by side."""
+
+    parts: tuple[Quantity, ...]
+
+    def values(self, thetas: Array) -> Array:
+        return np.hstack([part.values(thetas) for part in self.parts])
+
+    def gradients(self, thetas: Array) -> Array:
+        each = [part.gradients(thetas) for part in self.parts]
+        if all(one.ndim == 2 for one in each):
+            return np.hstack(each)
+        return np.concatenate([np.broadcast_to(one, (len(thetas), *one.shape[-2:])) for one in each], axis=2)
+
+
+def for_replicates(quantities: Iterable[Quantity]) -> Quantity | None:
+    """Side by side, or None for none. Where a user's function cannot handle a replicate's θ, it has no value."""
+    parts = tuple(replace(each, forgiving=True) if isinstance(each, Computed) else each for each in quantities)
+    return Joined(parts) if len(parts) > 1 else parts[0] if parts else None
+
+
 def derived(given: Any, shape: MeanFunction, fits: Fits) -> dict[str, Quantity]:
     """Named quantities, from an expression, a function, a list of them or a mapping of names to them."""
-    named = _by_name(given)
+    named = by_name(given)
     if named and not shape.names:
         raise InputError("This model reports no parameters to take a function of; use `predict`.")
     return {name: _quantity(name, each, shape, fits) for name, each in named.items()}
 
 
-def _by_name(given: Any) -> dict[str, Any]:
+def by_name(given: Any) -> dict[str, Any]:
     if given is None:
         return {}
     if isinstance(given, Mapping):

@@ -168,10 +168,14 @@ def unit_variances(roots: Array, ranks: Integers, scales: Array, drop: bool, gra
     return out
 
 
-def variance_of(fits: Fits, gradients: Array, drop_null_space: bool = False) -> Array:
-    """The variance (B, m) of m functions of the parameters, from their gradients (B, p, m) or (p, m)."""
+def unit_variance_of(fits: Fits, gradients: Array, drop_null_space: bool = False) -> Array:
+    """‖Wg‖² (B, m) for m functions of the parameters, from their gradients (B, p, m) or (p, m)."""
     assert fits.detail is not None, "the fits were made without detail"
     detail, stacked = fits.detail, frozen(gradients if gradients.ndim == 3 else gradients[None])
     ranks = frozen(detail.rank, np.int64)
-    unit = unit_variances(frozen(detail.root), ranks, frozen(detail.column_scale), drop_null_space, stacked)
-    return scaled_variance(unit, fits.multiplier)
+    return unit_variances(frozen(detail.root), ranks, frozen(detail.column_scale), drop_null_space, stacked)
+
+
+def variance_of(fits: Fits, gradients: Array, drop_null_space: bool = False) -> Array:
+    """`unit_variance_of`, times each fit's noise variance."""
+    return scaled_variance(unit_variance_of(fits, gradients, drop_null_space), fits.multiplier)

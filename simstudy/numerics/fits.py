@@ -75,7 +75,6 @@ class Detail:
     root: Array  # (B, p, p)
     rank: Integers  # (B,)
     column_scale: Array  # (B, p)
-    resampled: Array | None = None  # (B, R, p) bootstrap refits, if that is the method
 
 
 @dataclass(frozen=True)

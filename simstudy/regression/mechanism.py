@@ -84,6 +84,12 @@ class Mechanism:
         noise = call(self.noise, rng=rng, size=(count, self.n), x=as_users_x(x), inputs=x)
         return self.sigma * _shaped("noise", noise, (count, self.n))
 
+    def draw_new_noise(self, rng: np.random.Generator, count: int, x: Array, points: Array) -> Array:
+        """sigma · noise (B, m) of new observations at the points (m, d), independent of that on the design x."""
+        size, noise = (count, len(points)), getattr(self.noise, "beyond_design", self.noise)
+        drawn = call(noise, rng=rng, size=size, x=as_users_x(points), inputs=points, design=x)
+        return self.sigma * _shaped("noise", drawn, size)
+
 
 def _shaped(part: str, values: Any, shape: tuple[int, ...]) -> Array:
     values = np.asarray(values, float)

@@ -65,14 +65,22 @@ class Heteroscedastic:
     def __post_init__(self) -> None:
         number("noise.ratio", self.ratio, above=0)
 
-    def _scales(self, x: Array) -> Array:
+    def _scales(self, x: Array, points: Array | None = None) -> Array:
+        """At the design x, over which their mean square is 1, or at other points on the same line."""
         first = x[..., 0]
         low, span = first.min(axis=-1, keepdims=True), np.ptp(first, axis=-1, keepdims=True)
-        scales = 1 + (self.ratio - 1) * (first - low) / np.where(span > 0, span, 1)
-        return scales / np.sqrt(np.mean(scales**2, axis=-1, keepdims=True))
+
+        def line(at: Array) -> Array:
+            return 1 + (self.ratio - 1) * (at - low) / np.where(span > 0, span, 1)
+
+        scales = line(first)
+        return (scales if points is None else line(points[:, 0])) / np.sqrt(np.mean(scales**2, axis=-1, keepdims=True))
 
     def __call__(self, rng: np.random.Generator, size: Size, inputs: Array) -> Array:
         return standard_normal(rng, size) * self._scales(inputs)
+
+    def beyond_design(self, rng: np.random.Generator, size: Size, inputs: Array, design: Array) -> Array:
+        return standard_normal(rng, size) * self._scales(design, inputs)
 
     def covariance_times(self, rows: Array, x: Array) -> Array:
         return rows * self._scales(x) ** 2

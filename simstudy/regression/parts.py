@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from simstudy.engine.describe import describe
 from simstudy.engine.fingerprint import holds_code
 from simstudy.errors import InputError, unknown
-from simstudy.intervals import method as methods
+from simstudy.intervals import bootstrap, delta, hc0, hc3
 from simstudy.models import bases, estimator, formula, network, spline
 from simstudy.regression import designs, noises, truths
 from simstudy.store.columns import digest
@@ -49,10 +49,10 @@ BUILT_IN: dict[str, dict[str, type]] = {
         "mlp": network.Network,
     },
     "method": {
-        "delta": methods.Delta,
-        "hc0": methods.HC0,
-        "hc3": methods.HC3,
-        "bootstrap": methods.Bootstrap,
+        "delta": delta.Delta,
+        "hc0": hc0.HC0,
+        "hc3": hc3.HC3,
+        "bootstrap": bootstrap.Bootstrap,
     },
 }
 _NAMES = {cls: name for kind in BUILT_IN.values() for name, cls in kind.items()}

@@ -1,5 +1,6 @@
 """One cell of a regression study: prepare, draw, fit and score."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -9,14 +10,17 @@ import numpy as np
 from simstudy.engine.cells import Workload
 from simstudy.engine.streams import Scope
 from simstudy.errors import InputError
-from simstudy.intervals.method import Method
+from simstudy.intervals.bootstrap import Bootstrap
+from simstudy.intervals.method import Intervals, Method, Problem
 from simstudy.models.inputs import input_names
 from simstudy.models.linear import OnDesign
+from simstudy.models.mean_function import mean_function
 from simstudy.models.model import Batch, Fitter, Model, Setting, Target
 from simstudy.numerics.arrays import Array, frozen
-from simstudy.numerics.fits import NOT_FINITE, STATUS_MESSAGES, Fits, VarianceRule
+from simstudy.numerics.fits import NOT_FINITE, STATUS_MESSAGES
 from simstudy.numerics.quadrature import equally_weighted, lattice
-from simstudy.numerics.scoring import SCORES, SUMS, score
+from simstudy.numerics.scoring import SCORES, SUMS, Scored, score
+from simstudy.regression.estimands import Estimands
 from simstudy.regression.integration import Integration, integrate
 from simstudy.regression.mechanism import Mechanism
 from simstudy.regression.pilot import Pilot, overlap
@@ -37,8 +41,7 @@ class Data(NamedTuple):
 class _Prepared(NamedTuple):
     design: Array | None
     signal: Array | None
-    fitter: Fitter
-    rule: VarianceRule
+    problem: Problem
     reference: Array  # the truth, the centre and the weights at the points (3, m)
     constants: dict[str, Any]
 
@@ -54,6 +57,7 @@ class Regression:
     mechanism: Mechanism
     model: Model
     method: Method
+    estimands: Estimands
     points: Any  # "auto", "design", a count, or x (m, d)
     workload: Workload
     code: Mapping[str, Any]
@@ -89,7 +93,14 @@ class Regression:
         exact = np.nan
         if isinstance(fitter, OnDesign) and design is not None:
             exact = exact_imse(fitter.smoother, mechanism, design, centre - truth, points.weights)
-        floor = round_off(target.y, target.weights)
+        floor, estimands = round_off(target.y, target.weights), self.estimands
+        model, targets, true_values = self.model, None, np.empty(0)
+        if estimands.names:
+            curve, noiseless = mean_function(model, mechanism.domain, mechanism.n), None
+            if design is not None and signal is not None:
+                noiseless = Target(mechanism.domain, design, signal, np.full(len(signal), 1 / len(signal)))
+            model, (targets, true_values) = curve.model, estimands.targets(curve, target, noiseless)
+        problem = Problem(model, pilot.setting, fitter, targets, estimands.level, estimands.is_prediction)
         constants = {
             "L": 0.0 if integration.distance <= floor else integration.distance,
             "L_error": integration.distance_error,
@@ -105,15 +116,19 @@ class Regression:
             "weights": points.weights,
             "truth": truth,
             "centre": centre,
+            "level": estimands.level,
+            "is_prediction": estimands.is_prediction,
         }
+        if estimands.names:
+            constants |= {"targets": json.dumps(estimands.names), "true_values": true_values}
         constants |= self.stored or {}
         reference = frozen([constants[name] for name in ("truth", "centre", "weights")])
-        return _Prepared(design, signal, self.method.wrap(fitter), rule, reference, constants)
+        return _Prepared(design, signal, problem, reference, constants)
 
     def _integration(self, pilot: Pilot) -> Integration:
         mechanism, setting, x = self.mechanism, pilot.setting, self.points
         if isinstance(x, str) and (x == "auto" or setting.x is None):
-            if self.method.fits_per_replicate > 1:  # HC2 is what the wild bootstrap tends to, at far less cost
+            if isinstance(self.method, Bootstrap):  # HC2 is what the wild bootstrap tends to, at far less cost
                 pilot = replace(pilot, setting=replace(setting, rule=replace(setting.rule, leverage_power=0.5)))
             is_built_in = not any(role.startswith(("truth ", "model ")) for role in self.code)
             return integrate(pilot, self.workload, is_built_in=is_built_in)
@@ -165,14 +180,13 @@ class Regression:
         return Data(x, frozen(y))
 
     def analyse(self, prepared: _Prepared, data: Data, scope: Scope) -> _Scored:
-        fits = prepared.fitter(
-            Batch(data.y, scope.rng, data.x if prepared.design is None else None, scope.rows, lean=True)
-        )
-        quantile, ok = prepared.rule.quantile(fits.df), fits.status != NOT_FINITE
-        variance = frozen(fits.unit_variance), frozen(fits.multiplier)
-        scores, ranges, sums = score(
-            frozen(fits.prediction), *variance, frozen(quantile), ok, prepared.reference, scope.start
-        )
+        batch = Batch(data.y, scope.rng, data.x if prepared.design is None else None, scope.rows, lean=True)
+        fits = self.method.fit(prepared.problem, batch)
+        answer = self.method.intervals(prepared.problem, batch, fits)
+        ok = fits.status != NOT_FINITE
+        ok = ok if answer.failure is None else ok & ~answer.failure.astype(bool)
+        scored = _scored(answer.at_points, self._held(prepared, data, scope), self.estimands.level)
+        scores, ranges, sums = score(scored, ok, prepared.reference, scope.start)
         replicates = {
             "replicate": np.arange(scope.start, scope.stop),
             **dict(zip(SCORES, scores, strict=True)),
@@ -181,13 +195,28 @@ class Regression:
             "status": fits.status.astype(np.int8),
             "iterations": fits.iterations.astype(np.int32),
         }
+        replicates |= self.estimands.columns(answer.of_targets, ok)
         if not ok.all():
-            reasons = np.where(ok, None, STATUS_MESSAGES[NOT_FINITE])  # type: ignore[call-overload]
-            replicates["failure"] = reasons if fits.failure is None else np.where(fits.failure, fits.failure, reasons)
+            reasons = np.where(fits.status != NOT_FINITE, None, STATUS_MESSAGES[NOT_FINITE])  # type: ignore[call-overload]
+            for given in (answer.failure, fits.failure):
+                reasons = reasons if given is None else np.where(given, given, reasons)
+            replicates["failure"] = reasons
         optional = {"selected_size": fits.selected_size, "warning": fits.warning}
         replicates |= {name: values for name, values in optional.items() if values is not None}
         partials = [Partial(start, stop, values) for (start, stop), values in zip(ranges.tolist(), sums, strict=True)]
-        return _Scored(replicates, partials, _samples(fits, quantile, data, scope))
+        return _Scored(replicates, partials, _samples(answer.at_points, data, scope))
+
+    def _held(self, prepared: _Prepared, data: Data, scope: Scope) -> Array:
+        """What the intervals at the points are to hold: the truth (1, m), or a new observation at each (B, m)."""
+        truth = prepared.reference[:1]
+        if not self.estimands.is_prediction:
+            return truth
+        scope.enter("new observations")
+        points = prepared.problem.setting.points
+        return (
+            truth
+            + self.mechanism.draw_new_noise(scope.rng("new observations"), len(data.y), data.x, points)[scope.rows]
+        )
 
     def collect(self, prepared: _Prepared, results: list[_Scored]) -> Output:
         return Output(
@@ -203,17 +232,24 @@ class Regression:
         return dict(zip(input_names(x.shape[1]), x.T, strict=True)) | {"y": data.y[row]}
 
 
-def _samples(fits: Fits, quantile: Array, data: Data, scope: Scope) -> list[dict[str, Any]]:
+def _scored(intervals: Intervals, held: Array, level: float) -> Scored:
+    lower, upper = intervals.limits or (held[:0], held[:0])
+    arrays = intervals.estimate, intervals.unit_variance, intervals.multiplier, intervals.quantile, lower, upper, held
+    return Scored._make([*map(frozen, arrays), 2 / (1 - level)])
+
+
+def _samples(intervals: Intervals, data: Data, scope: Scope) -> list[dict[str, Any]]:
     """The first few fits with their bands, for figures; the very first keeps some of its data too."""
-    samples = []
+    if scope.start >= _SAMPLE_FITS:
+        return []
+    samples, (lower, upper) = [], intervals.first(_SAMPLE_FITS).lower_and_upper
     for index, replicate in enumerate(range(scope.start, min(scope.stop, _SAMPLE_FITS))):
-        unit = fits.unit_variance[index % len(fits.unit_variance)]
-        with np.errstate(invalid="ignore"):
-            half_width = quantile[index] * np.sqrt(unit * fits.multiplier[index])
         sample = {
             "replicate": replicate,
-            "prediction": fits.prediction[index].copy(),
-            "half_width": half_width,
+            "prediction": intervals.estimate[index].copy(),
+            "half_width": (upper[index] - lower[index]) / 2,
+            "lower": lower[index],
+            "upper": upper[index],
         }
         if replicate == 0:
             x, step = data.x if data.x.ndim == 2 else data.x[0], -(-data.y.shape[1] // _SAMPLE_ROWS)

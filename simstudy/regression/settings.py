@@ -13,31 +13,84 @@ from simstudy.engine.limits import check_memory
 from simstudy.engine.streams import batch_size
 from simstudy.engine.study import Study, split_seed
 from simstudy.errors import InputError, number, unknown, whole
+from simstudy.intervals.method import Method, Question
 from simstudy.models.linear import LinearModel
 from simstudy.models.selection import candidates, seconds_per_fit
 from simstudy.numerics.arrays import Array
 from simstudy.regression.designs import Given, as_points
+from simstudy.regression.estimands import DEFAULTS, estimands_of
 from simstudy.regression.mechanism import LARGEST, SMALLEST, Mechanism
 from simstudy.regression.parts import BUILT_IN, Part, build_part
 from simstudy.regression.recipe import Regression
 from simstudy.store.columns import digest
 
-KEYS = (*BUILT_IN, "n", "sigma", "model_size", "domain", "points", "seed")
+KEYS = (*BUILT_IN, "n", "sigma", "model_size", "domain", "points", *DEFAULTS, "seed")
 _ALWAYS_SHOWN = (*BUILT_IN, "n", "sigma", "model_size")
 _USUAL_POINTS = 1024  # about the most that `auto` takes
 _DEFAULT_N, _DEFAULT_SIGMA = 500, 0.2
 
 
 def regression_study(
-    *, grid: Any = None, cases: Mapping[str, Any] | None = None, claims: Any = (), **settings: Any
+    *,
+    truth: Any = None,
+    design: Any = None,
+    noise: Any = None,
+    model: Any = None,
+    method: Any = None,
+    n: int | None = None,
+    sigma: float | None = None,
+    model_size: float | None = None,
+    domain: Any = None,
+    points: Any = None,
+    level: float | None = None,
+    interval: str | None = None,
+    parameters: bool | str | Sequence[str] | None = None,
+    derive: Any = None,
+    seed: int | None = None,
+    grid: Any = None,
+    cases: Mapping[str, Any] | None = None,
+    claims: Any = (),
+    **options: Any,
 ) -> Study:
     """A study of y = truth(x) + sigma · noise, fitted by a model and scored at points.
 
-    The settings are those of the command line: `truth`, `design`, `noise`, `model`, `method`, `n`, `sigma`,
-    `model_size`, `domain` and `points`. A part is a name, a callable, or a mapping such as
-    {"name": "magic", "C": 1.6}. Any setting, and any option such as "truth.C", can be a factor in `grid`.
+    Parameters
+    ----------
+    truth, design, noise, model, method
+        Each is a name, a callable, or a mapping such as {"name": "magic", "C": 1.6}.
+        The defaults are "sine", "midpoint", "normal", "fourier" and "delta".
+    n, sigma, model_size
+        The rows of a data set (500), the noise's standard deviation (0.2), and the model's size.
+    domain
+        [low, high], or one such pair per input. By default the truth's own.
+    points
+        Where the curve is scored: "auto" for integrals over the domain, "design", a count, or a list of x.
+    level
+        Of the intervals; 0.95.
+    interval
+        "confidence", the default, holds the mean; "prediction" holds a new observation.
+    parameters
+        Whose estimates are recorded: "auto" for a formula's or function's own, True, False, or a list of names.
+    derive
+        Functions of the parameters, as in {"half_life": "log(2)/k"}.
+    seed
+        Of the data. By default the run's.
+    grid, cases
+        The factors. Any setting, and any option such as "truth.C", can be one.
+    claims
+        What `Results.verdicts` judges.
+    **options
+        Options of the parts, as in **{"truth.C": 1.6}.
+
+    Examples
+    --------
+    >>> import simstudy as ss
+    >>> study = ss.regression_study(model_size=5, grid={"n": [50, 200]})
+    >>> ss.run(study, reps=100, progress=False).summary()["n"].tolist()
+    [50, 200]
     """
-    return study_of(table_of_cells(settings, grid, cases), swept_names(grid, cases), claims)
+    given = {name: value for name, value in locals().items() if name in KEYS and value is not None}
+    return study_of(table_of_cells(given | options, grid, cases), swept_names(grid, cases), claims)
 
 
 def study_of(rows: Sequence[Settings], swept: Iterable[str], claims: Any = ()) -> Study:
@@ -50,7 +103,7 @@ def study_of(rows: Sequence[Settings], swept: Iterable[str], claims: Any = ()) -
 def _cell(row: Settings, shown: Sequence[str], known_parts: dict[Any, Part]) -> Cell:
     row, seed = split_seed({name: value for name, value in row.items() if value is not None})
     for name in row:
-        if name not in (*KEYS, "case") and name.partition(".")[0] not in BUILT_IN:
+        if name not in (*KEYS, "case") and name.partition(".")[0] not in (*BUILT_IN, "derive"):
             raise unknown("key", name, KEYS)
     parts = {kind: _part(kind, row, known_parts) for kind in BUILT_IN}
     truth, design, noise, model, method = (part.value for part in parts.values())
@@ -68,11 +121,18 @@ def _cell(row: Settings, shown: Sequence[str], known_parts: dict[Any, Part]) -> 
         points.squeeze(1) if isinstance(points, np.ndarray) and points.shape[1] == 1 else points
     )
     code = {role: each for part in parts.values() for role, each in part.code.items()}
-    workload = _workload(
-        mechanism, model, method, points, digest(data), is_python=bool(parts["design"].code or parts["noise"].code)
+    estimands, asked = estimands_of(row, model, len(mechanism.domain))
+    # A default is no part of a cell's name, so that the name is the same whichever keys exist.
+    settings |= {key: value for key, value in asked.items() if value != DEFAULTS.get(key)}
+    functions = {f"model derive {name}": each for name, each in estimands.derive.items() if callable(each)}
+    question = Question(model, n, len(mechanism.domain), bool(estimands.names), estimands.is_prediction)
+    method.check(question)
+    is_python = bool(parts["design"].code or parts["noise"].code or parts["method"].code or functions)
+    workload = _workload(mechanism, question, method, points, digest(data), is_python)
+    factors = ({"case": row["case"]} if "case" in row else {}) | {name: (asked | settings).get(name) for name in shown}
+    return Cell(
+        factors, settings, Regression(mechanism, model, method, estimands, points, workload, code | functions), seed
     )
-    factors = ({"case": row["case"]} if "case" in row else {}) | {name: settings.get(name) for name in shown}
-    return Cell(factors, settings, Regression(mechanism, model, method, points, workload, code), seed)
 
 
 def _part(kind: str, row: Settings, known: dict[Any, Part]) -> Part:
@@ -127,9 +187,11 @@ def _points(points: Any, mechanism: Mechanism) -> Any:
     return x
 
 
-def _workload(mechanism: Mechanism, model: Any, method: Any, points: Any, data: str, is_python: bool) -> Workload:
+def _workload(
+    mechanism: Mechanism, question: Question, method: Method, points: Any, data: str, is_python: bool
+) -> Workload:
     """Cells of one sample size share their random numbers, so that any two can be compared in pairs."""
-    n, inputs, models = mechanism.n, len(mechanism.domain), candidates(model)
+    n, inputs, model, models = question.n, question.inputs, question.model, candidates(question.model)
     batch = batch_size(n)
     p = model.parameter_count(inputs)
     if isinstance(points, str):
@@ -142,6 +204,7 @@ def _workload(mechanism: Mechanism, model: Any, method: Any, points: Any, data: 
     what = f"A fit of {p:,} parameters to {n:,} rows, scored at {m:,} points,"
     check_memory(what, 3 * prepared_bytes + jacobians + scoring)
     seconds = seconds_per_fit(model, n, inputs, mechanism.redrawn, m)
-    pace = None if is_python or seconds is None else seconds * method.fits_per_replicate
-    divisible = not is_smoother or method.fits_per_replicate > 1
+    cost = method.cost(question, m)
+    pace = None if is_python or seconds is None else seconds * cost
+    divisible = not is_smoother or cost > 1
     return Workload(f"n={n}", data, batch, divisible, pace, prepared_bytes)

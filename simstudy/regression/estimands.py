@@ -1,0 +1,114 @@
+"""What a regression study estimates: the curve or new observations, parameters, and functions of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simstudy.engine.describe import describe
+from simstudy.errors import InputError, number, one_of, unknown
+from simstudy.expressions import names, parse
+from simstudy.intervals.method import Intervals
+from simstudy.models.mean_function import MeanFunction
+from simstudy.models.model import Model, Target
+from simstudy.models.targets import Parameters, Quantity, by_name, derived, for_replicates
+from simstudy.numerics.arrays import Array
+from simstudy.numerics.delta import unit_variance_of
+from simstudy.numerics.fits import NOT_FINITE, Fits
+from simstudy.store.columns import Columns
+
+DEFAULTS = {"level": 0.95, "interval": "confidence", "parameters": "auto", "derive": None}
+
+
+class Targets(NamedTuple):
+    quantity: Quantity | None
+    true_values: Array  # (k,)
+
+
+@dataclass(frozen=True)
+class Estimands:
+    level: float = 0.95
+    is_prediction: bool = False
+    parameters: tuple[str, ...] = ()
+    derive: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.parameters, *self.derive)
+
+    def targets(self, curve: MeanFunction, nodes: Target, design: Target | None) -> Targets:
+        """True values are those of the closest fit to noiseless data on a fixed design.
+
+        Without one, or for what it leaves open, the fit is to the truth over the whole domain.
+        """
+        if not self.names:
+            return Targets(None, np.empty(0))
+        fits = curve.model.closest(design or nodes, nodes)
+        chosen = [Parameters(curve, self.parameters)] if self.parameters else []
+        quantity = for_replicates([*chosen, *derived(self.derive, curve, fits).values()])
+        assert quantity
+        values = _true_values(quantity, fits, design or nodes)
+        if design and np.isnan(values).any():
+            values = np.where(
+                np.isnan(values), _true_values(quantity, curve.model.closest(nodes, nodes), nodes), values
+            )
+        return Targets(quantity, values)
+
+    def columns(self, intervals: Intervals | None, ok: np.ndarray) -> Columns:
+        """`estimate[a]` and `se[a]` for each target a; and their `quantile`, or else `lower[a]` and `upper[a]`."""
+        if intervals is None:
+            return {}
+        tables = {"estimate": intervals.estimate, "se": intervals.se}
+        tables |= dict(zip(("lower", "upper"), intervals.limits or (), strict=False))
+        if not ok.all():
+            tables = {role: np.where(ok[:, None], table, np.nan) for role, table in tables.items()}
+        columns = {
+            f"{role}[{name}]": table[:, j] for j, name in enumerate(self.names) for role, table in tables.items()
+        }
+        return columns if intervals.limits else columns | {"quantile": intervals.quantile}
+
+
+@np.errstate(all="ignore")
+def _true_values(quantity: Quantity, fits: Fits, target: Target) -> Array:
+    """NaN where even noiseless data leave a value open, and 0 where it is only round-off."""
+    values, unit = quantity.values(fits.theta)[0], unit_variance_of(fits, quantity.gradients(fits.theta))[0]
+    is_round_off = values**2 <= 1e-26 * unit * (target.y**2 @ target.weights)
+    return np.where(np.isinf(unit) | (fits.status[0] == NOT_FINITE), np.nan, np.where(is_round_off, 0.0, values))
+
+
+def estimands_of(row: Mapping[str, Any], model: Model, inputs: int) -> tuple[Estimands, dict[str, Any]]:
+    """From a cell's settings; with the value of each of the DEFAULTS' keys."""
+    given = DEFAULTS | {key: row[key] for key in DEFAULTS if key in row}
+    level = number("level", describe(given["level"]), above=0, below=1)
+    one_of("interval", given["interval"], ["confidence", "prediction"])
+    derive = by_name(given["derive"])
+    derive |= {key.partition(".")[2]: each for key, each in row.items() if key.startswith("derive.")}
+    known = () if getattr(model, "select", None) else model.parameters(inputs)
+    parameters = _chosen(given["parameters"], known, model.names_its_parameters)
+    if not known and (derive or given["parameters"] not in ("auto", False)):
+        raise InputError(
+            "This model has no parameters that mean the same in every fit, as a spline, an estimator and a model "
+            "with `select` have not; drop `parameters` and `derive`."
+        )
+    for name, each in derive.items():
+        if name in known:
+            raise InputError(f"`derive` names `{name}`, which is a parameter; give it another name.")
+        for used in () if callable(each) else names(parse(each)) or [str(each)]:
+            if used not in known:
+                raise unknown("parameter", used, known)
+    settings = given | {"level": level, "parameters": describe(given["parameters"]), "derive": describe(derive or None)}
+    settings |= {f"derive.{name}": describe(each) for name, each in derive.items() if f"derive.{name}" in row}
+    return Estimands(level, given["interval"] == "prediction", parameters, derive), settings
+
+
+def _chosen(choice: Any, known: tuple[str, ...], by_default: bool) -> tuple[str, ...]:
+    if isinstance(choice, bool | np.bool_) or (isinstance(choice, str) and choice == "auto"):
+        return known if (by_default if choice == "auto" else choice) else ()
+    listed = [choice] if isinstance(choice, str) else choice
+    if not isinstance(listed, Sequence):
+        raise InputError(f"`parameters` must be auto, true, false or a list of names, not {choice!r}.")
+    for name in listed if known else ():
+        if str(name) not in known:
+            raise unknown("parameter", str(name), known)
+    return tuple(dict.fromkeys(map(str, listed)))

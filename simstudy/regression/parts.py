@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from simstudy.engine.describe import describe
 from simstudy.engine.fingerprint import holds_code
 from simstudy.errors import InputError, unknown
-from simstudy.intervals import bootstrap, delta, hc0, hc2, hc3
+from simstudy.intervals import bootstrap, delta, hc0, hc1, hc2, hc3
 from simstudy.models import bases, estimator, formula, network, spline
 from simstudy.regression import designs, noises, truths
 from simstudy.store.columns import digest
@@ -51,6 +51,7 @@ BUILT_IN: dict[str, dict[str, type]] = {
     "method": {
         "delta": delta.Delta,
         "hc0": hc0.HC0,
+        "hc1": hc1.HC1,
         "hc2": hc2.HC2,
         "hc3": hc3.HC3,
         "bootstrap": bootstrap.Bootstrap,

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 import simstudy as ss
 from simstudy.audit.experiment import experiment_of
 from simstudy.audit.residuals import residuals_of
+from simstudy.audit.suspects import variance_power
 
 DECAY, START = "y ~ a*exp(-k*t)", {"a": 50, "k": 0.15}
 
@@ -66,3 +67,14 @@ def test_the_end_row_of_a_small_design_is_named_and_none_of_a_large_one():
         y = 50 * np.exp(-0.15 * t) + 2 * np.random.default_rng(0).normal(size=n) + 12 * (t == 0)
         advice = " ".join(ss.fit(DECAY, {"t": t, "y": y}, START).audit(50, progress=False).advice)
         assert ("Row 0 largely determines a" in advice) == is_named
+
+
+def test_the_discount_on_the_variance_power_is_in_standard_errors():
+    x = np.linspace(1, 10, 60)
+    found = []
+    for z in np.random.default_rng(0).normal(size=(150, 60)):
+        residuals = residuals_of(ss.fit("y ~ a + b*x", {"x": x, "y": x + 0.1 * x * z}))
+        found.append([variance_power(residuals, np.log(x), discount)[0] for discount in (0, 1, 100)])
+    whole, less, none = np.transpose(found)
+    assert_allclose(whole - less, whole.std(), rtol=0.2)
+    assert not none.any()

@@ -12,6 +12,7 @@ from simstudy.numerics.arrays import Array
 from simstudy.regression.noises import Normal
 
 _WIDEST = 8.0  # the log of the largest ratio between two rows' noise
+_DISCOUNT = 0.5  # standard errors taken off θ, whose chance variation would often condemn a sound interval
 _HINT = 0.1  # the one-sided p-value below which serial correlation is suspected
 
 
@@ -19,7 +20,9 @@ def suspected_noise(residuals: Residuals, checked: Residuals, experiment: Experi
     """Weighted noise with sd ∝ |mean|^θ, and serial correlation if the `checked` residuals hint at it."""
     if not residuals.show_noise:
         return None
-    power, sigma = variance_power(residuals, _log_sizes(residuals.fitted, residuals))
+    # A row of leverage over a half hides most of its own error, so there a hint gets no benefit of the doubt.
+    discount = _DISCOUNT if residuals.unfitted.min() > 0.5 else 0.0
+    power, sigma = variance_power(residuals, _log_sizes(residuals.fitted, residuals), discount)
     words = f"{'weighted ' * experiment.data.weights_vary}sd proportional to |mean|^{power:.2f}"
     draw = assumed.draw if np.isscalar(assumed.scale) else Normal()  # wild noise has sizes of its own
     p_value, rho, order = excess_correlation(checked)
@@ -47,10 +50,11 @@ def _log_sizes(means: Array, residuals: Residuals) -> Array:
     return np.log(np.clip(np.abs(means), max(sizes.min(), 1e-4 * largest), largest) / largest)
 
 
-def variance_power(residuals: Residuals, logs: Array) -> tuple[float, float]:
+def variance_power(residuals: Residuals, logs: Array, discount: float = 0.0) -> tuple[float, float]:
     """θ and sigma in sd = sigma exp(θ logs), by REML on the model's tangent plane Q.
 
     With V = diag exp(2θ logs) and S the RSS at weights V⁻¹, θ minimises log|V| + log|Q V⁻¹ Qᵀ| + df log S.
+    It is then moved towards 0 by `discount` standard errors; its information is about 2 Σ (1 - h)² (logs - mean)².
     """
     from scipy.optimize import minimize_scalar
 
@@ -68,4 +72,8 @@ def variance_power(residuals: Residuals, logs: Array) -> tuple[float, float]:
     if spread > 1e-9:
         reach = _WIDEST / spread
         power = float(minimize_scalar(deviance, bounds=(-reach, reach), options={"xatol": 1e-3 * reach}).x)
+        weights = residuals.unfitted**2
+        information = 2 * float(weights @ (logs - np.average(logs, weights=weights)) ** 2)
+        step = discount / np.sqrt(max(information, 1e-300))
+        power -= float(np.clip(power, -step, step))
     return power, float(pivots(power)[-1] / np.sqrt(residuals.df))

@@ -145,7 +145,9 @@ def test_a_store_reads_without_simstudy(tmp_path):
     assert [means[cell["key"]] for cell in cells] == pytest.approx(results.summary()["imse"].tolist())
 
 
-@pytest.mark.parametrize("folder", sorted((Path(__file__).parent / "stores").glob("*/*")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "folder", sorted((Path(__file__).parents[1] / "stores").glob("*/*")), ids=lambda path: path.name
+)
 def test_stores_of_every_format_open_whole(folder, tmp_path, caplog):
     results = ss.load(shutil.copytree(folder, tmp_path / "store"))
     for name in (path.stem for path in folder.glob("*.csv")):

@@ -267,7 +267,7 @@ def test_the_stores_recipe_keeps_every_row_and_column(folder):
         results = ss.run(study, 6, n_jobs=1, out="outputs/small")
     for part in list(Path("outputs/small/replicates").iterdir()):
         shutil.copy(part, part.with_name(f"again-{part.name}"))
-    page = (Path(__file__).parents[1] / "docs" / "store.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "store.md").read_text()
     recipe = page.split("## Reading it without simstudy")[1].split("```python")[1].split("print(")[0]
     exec(recipe, namespace := {})
     for column in ("estimate", "extra"):

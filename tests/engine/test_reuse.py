@@ -357,7 +357,7 @@ def test_a_regression_is_extended_on_another_processor_about_the_stored_centre(t
 @pytest.mark.parametrize("format_", ["format-1", "format-2"])
 @pytest.mark.parametrize("name", ["methods", "curves"])
 def test_stores_of_every_format_are_extended(tmp_path, format_, name):
-    shutil.copytree(Path(__file__).parent / "stores" / format_ / name, tmp_path, dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parents[1] / "stores" / format_ / name, tmp_path, dirs_exist_ok=True)
     study, before = stored_studies.studies(first=lambda data: data[0])[name], stored(tmp_path)
     expected = ss.run(study, 30, n_jobs=1).summary()
     results = ss.run(study, 30, n_jobs=1, out=tmp_path)
@@ -368,7 +368,7 @@ def test_stores_of_every_format_are_extended(tmp_path, format_, name):
 
 
 def test_a_store_of_format_1_that_does_not_recompute_is_superseded(tmp_path):
-    shutil.copytree(Path(__file__).parent / "stores" / "format-1" / "methods", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parents[1] / "stores" / "format-1" / "methods", tmp_path, dirs_exist_ok=True)
     study = stored_studies.studies(mean=lambda data: data[0])["methods"]
     assert "Reusing `fragile` in 2 cells" in ss.run(study, 20, n_jobs=1, out=tmp_path).account
     assert (

@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
@@ -12,25 +12,21 @@ import hydra
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from simstudy.api.running import execute
 from simstudy.cli.arguments import config_folder
-from simstudy.cli.building import build
 from simstudy.cli.composer import plain_errors
 from simstudy.cli.overrides import PARTS, Axis, key_of, needs_composing, quoted
 from simstudy.cli.settings import named_folders
-from simstudy.cli.sweep import invoke, origin
 from simstudy.cli.sweeper import Sweep, literal
-from simstudy.errors import RunError
 
 
-def launch(sweep: Sweep, out: Path, command: str) -> None:
+def launch(sweep: Sweep, out: Path, run_job: Callable[[Sweep, int, Path], None]) -> None:
     out, place = out.absolute(), Path.cwd()
     # A launcher pickles the task, so it holds only these.
     folder, primary, texts = sweep.composer.folder, sweep.composer.primary, sweep.texts
 
     def task(_: DictConfig) -> None:
         os.chdir(place)  # users' modules and relative paths belong to where the command was typed
-        _run_job(Sweep(folder, primary, texts, out=out), int(HydraConfig.get().job.num), out, command)
+        run_job(Sweep(folder, primary, texts, out=out), int(HydraConfig.get().job.num), out)
 
     arguments = ["simstudy", "-m", "-cn", primary]
     if folder:
@@ -68,15 +64,6 @@ def _for_hydra(axis: Axis, position: int, sweep: Sweep) -> str:
     else:
         key = f"++{key}"
     return f"{key}={','.join(each.get_value_element_as_str() for each in axis)}"
-
-
-def _run_job(sweep: Sweep, number: int, out: Path, command: str) -> None:
-    job = sweep.job(number)
-    built = build(sweep, [job])
-    # The claims were checked against the whole sweep, of which this job may hold a single cell.
-    results = execute(invoke(built, out, origin(command, sweep, job, built), check_claims=False))
-    if results.stopped:
-        raise RunError(results.stopped)
 
 
 @contextmanager

@@ -29,7 +29,7 @@ def sweep(options: argparse.Namespace) -> int:
     built = build(asked)
     out = Path(str(built.run["out"]))
     command = _command(options, out, asked.folder_key)
-    invocation = invoke(built, out, origin(command, asked, asked.job(0), built))
+    invocation = _invoke(built, out, _origin(command, asked, asked.job(0), built))
     if _flag(built, "dry_run", False):
         terminal.print_forecast(invocation)
         return 0
@@ -41,7 +41,7 @@ def sweep(options: argparse.Namespace) -> int:
         else:
             from simstudy.cli.launch import launch
 
-            launch(asked, out, command)
+            launch(asked, out, partial(_run_job, command=command))
             results = gather(invocation)
         if is_whole:
             results.save_tables(out)
@@ -56,6 +56,15 @@ def sweep(options: argparse.Namespace) -> int:
     if results.stopped:
         raise RunError(results.stopped)
     return 0
+
+
+def _run_job(sweep: Sweep, number: int, out: Path, command: str) -> None:
+    job = sweep.job(number)
+    built = build(sweep, [job])
+    # The claims were checked against the whole sweep, of which this job may hold a single cell.
+    results = execute(_invoke(built, out, _origin(command, sweep, job, built), check_claims=False))
+    if results.stopped:
+        raise RunError(results.stopped)
 
 
 def _command(options: argparse.Namespace, out: Path, folder_key: str | None) -> str:
@@ -84,7 +93,7 @@ def _print_config(which: str, sweep: Sweep) -> None:
     print(OmegaConf.to_yaml(config), end="")
 
 
-def origin(command: str, sweep: Sweep, job: SweepPoint, built: Built) -> dict[str, Any]:
+def _origin(command: str, sweep: Sweep, job: SweepPoint, built: Built) -> dict[str, Any]:
     """What the manifest keeps of how a study was made."""
     return {
         "command": command,
@@ -104,7 +113,7 @@ def _set_values(node: Any) -> Any:
     return {key: _set_values(value) for key, value in node.items() if value is not None}
 
 
-def invoke(built: Built, out: Path, made_by: Mapping[str, Any], check_claims: bool = True) -> Invocation:
+def _invoke(built: Built, out: Path, made_by: Mapping[str, Any], check_claims: bool = True) -> Invocation:
     run, backend = built.run, built.run.get("backend", {})
     backend = backend if isinstance(backend, dict) else {"name": backend}
     for key in backend:

@@ -14,13 +14,12 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, is_jitted
+from numba.extending import is_jitted
 
 from simstudy.errors import InputError
 from simstudy.models.nonlinear import Compiled
 from simstudy.numerics.arrays import Array, Integers
+from simstudy.numerics.internals import FILL_SIGNATURE, doubles_at, fill_at
 from simstudy.numerics.jit import jit_merged, kernel
 from simstudy.numerics.problem import Kernel
 
@@ -30,8 +29,6 @@ _ROOT_EPS = 2.0**-26
 NO_VALUE = (ArithmeticError, ValueError, RuntimeError, IndexError, AssertionError, MemoryError, Warning)
 
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # Python finds θ and the column in its own arrays
-_DOUBLES = types.CPointer(types.float64)
-_FILL_SIGNATURE = types.void(_DOUBLES, _DOUBLES, _DOUBLES, types.int64)  # values, θ, column, N
 
 
 def five_point(function: Callable[[Array], Any], theta: Array, j: int, step: float) -> tuple[Array, Array]:
@@ -221,35 +218,15 @@ def fill(out, theta, column, n):
     scope = {"function": function, "carray": numba.carray, "nan": math.nan}
     exec(source, scope)
     try:
-        return numba.cfunc(_FILL_SIGNATURE)(scope["fill"])
+        return numba.cfunc(FILL_SIGNATURE)(scope["fill"])
     except numba.core.errors.NumbaError:  # one in object mode, say, which is called through Python
         return None
-
-
-@intrinsic
-def _doubles_at(typing: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(_DOUBLES))
-
-    return _DOUBLES(types.int64), generate
-
-
-@intrinsic
-def _fill_at(typing: Any, address: Any, values: Any, theta: Any, column: Any, n: Any) -> Any:
-    """Call the C function at an address."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(ir.VoidType(), [each.type for each in arguments[1:]])
-        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
-        return context.get_dummy_value()
-
-    return types.void(types.int64, *_FILL_SIGNATURE.args), generate
 
 
 @jit_merged
 def _row(address: int, i: int, length: int) -> Any:
     """A pointer to row i of the matrix at an address."""
-    return _doubles_at(address + 8 * i * length)
+    return doubles_at(address + 8 * i * length)
 
 
 @cache
@@ -268,12 +245,12 @@ def _by_differences(theta: Array, x: Array, shape: Integers, out: Array) -> None
         is_new |= at[j] != theta[j]
         at[j] = theta[j]
     if is_new:
-        _fill_at(fill, values, at, _doubles_at(column_at), n)
+        fill_at(fill, values, at, doubles_at(column_at), n)
     for j in range(p if is_new and is_forward else 0):
         step = max(steps[j], 1e-13 * abs(at[j])) if steps[j] else _ROOT_EPS * (abs(at[j]) if at[j] else 1.0)
         at[j] = at[j] + step if at[j] + step <= upper[j] else max(at[j] - step, lower[j])
         slopes, per_step = _row(rows_at, j, n), 1.0 / (at[j] - theta[j])
-        _fill_at(fill, slopes, at, _doubles_at(column_at), n)
+        fill_at(fill, slopes, at, doubles_at(column_at), n)
         at[j] = theta[j]
         for t in range(n):
             slopes[t] = (slopes[t] - values[t]) * per_step

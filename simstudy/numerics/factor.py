@@ -8,7 +8,7 @@ right of that diagonal, ending with the right-hand side's column; the last row h
 import math
 
 from simstudy.numerics.arrays import Array
-from simstudy.numerics.blas import rows_times_rows
+from simstudy.numerics.internals import rows_times_rows
 from simstudy.numerics.jit import jit_inner, jit_merged
 from simstudy.numerics.vectors import LANES, broadcast, first_lanes, load, load_cut, store, store_cut, total, where
 

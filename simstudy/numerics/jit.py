@@ -12,7 +12,7 @@ from numba.core.ccallback import CFunc
 
 from simstudy.errors import InputError
 from simstudy.numerics.cache import CheckedCache, cache_folder, digest, write_whole
-from simstudy.numerics.compiler import LONG_LOOPS, SHORT_LOOPS
+from simstudy.numerics.internals import LONG_LOOPS, SHORT_LOOPS
 
 if numba.config.DISABLE_JIT:  # vectors and calls to BLAS exist only as machine code
     raise InputError("Regression studies and fits run only as compiled code; unset NUMBA_DISABLE_JIT.")

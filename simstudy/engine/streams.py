@@ -3,7 +3,6 @@
 import hashlib
 import pickle
 import random
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -13,14 +12,9 @@ from warnings import WarningMessage
 import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence
 
-from simstudy.user_code import GLOBAL_GENERATORS
+from simstudy.user_code import GLOBAL_GENERATORS, seed_globals, seed_torch, torch_generator
 
 _BATCH_VALUES, _LARGEST_BATCH = 2**18, 2048
-
-
-def _torch_generator() -> Any:
-    """PyTorch's global generator, if PyTorch is loaded."""
-    return getattr(sys.modules.get("torch"), "default_generator", None)
 
 
 def is_own_generator(value: Any) -> bool:
@@ -29,12 +23,12 @@ def is_own_generator(value: Any) -> bool:
         return id(value) not in GLOBAL_GENERATORS
     if isinstance(value, random.Random):
         return id(value) not in GLOBAL_GENERATORS and not isinstance(value, random.SystemRandom)
-    return (torch := _torch_generator()) is not None and type(value) is type(torch) and value is not torch
+    return (torch := torch_generator()) is not None and type(value) is type(torch) and value is not torch
 
 
 def generator_state(generator: Any) -> bytes:
     """Bytes that change whenever the generator is drawn from, or spawns another."""
-    if type(generator) is type(_torch_generator()):
+    if type(generator) is type(torch_generator()):
         return generator.get_state().numpy().tobytes()
     return pickle.dumps(generator)
 
@@ -88,10 +82,7 @@ class Scope:
         """Call before users' code: it gives the global generators a stream of their own."""
         if self.seeds_globals:
             self.check_globals()
-            words = _Name(f"{self.seed}/{self.stream}/global {purpose}/{self.batch}").generate_state(10)
-            np.random.seed(words[:4])
-            random.seed(words[4:8].tobytes())
-            _seed_torch(int.from_bytes(words[8:].tobytes(), "little"))
+            seed_globals(_Name(f"{self.seed}/{self.stream}/global {purpose}/{self.batch}").generate_state(10))
             self._seeded_state = None if self.globals_used else global_state()
 
     def forget_seeding(self) -> None:
@@ -105,30 +96,22 @@ class Scope:
         return self.globals_used
 
 
-def _seed_torch(seed: int) -> None:
-    """As `torch.manual_seed`, without the record of the stack that it keeps for each device not yet in use."""
-    if generator := _torch_generator():
-        generator.manual_seed(seed)
-        if sys.modules["torch"].cuda.is_initialized():
-            sys.modules["torch"].cuda.manual_seed_all(seed)
-
-
 def global_state() -> tuple[Any, ...]:
     """The states of NumPy's, Python's and PyTorch's global generators."""
     state: Any = np.random.get_state(legacy=False)
     words = {name: np.asarray(value).tolist() for name, value in state["state"].items()}
-    torch = _torch_generator()
+    torch = torch_generator()
     return (words, state["has_gauss"]), random.getstate(), torch and generator_state(torch)
 
 
 @contextmanager
 def globals_borrowed() -> Iterator[None]:
     """Seed the global generators alike in every process, and afterwards leave them as the user had them."""
-    numpy_state, python_state, torch = np.random.get_state(legacy=False), random.getstate(), _torch_generator()
+    numpy_state, python_state, torch = np.random.get_state(legacy=False), random.getstate(), torch_generator()
     torch_state = torch and torch.get_state()
     np.random.seed(0)
     random.seed(0)
-    _seed_torch(0)
+    seed_torch(0)
     try:
         yield
     finally:

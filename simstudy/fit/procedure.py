@@ -71,7 +71,9 @@ def fit(
     table = load_table(data, request.possible_columns, FileOptions(sheet, decimal, encoding))
     specification = on_rows(specify(request, table), table, where)
     observations = observe(table, specification.response, specification.predictors, weighting, where)
-    question = Question(specification.model, len(observations.y), observations.x.shape[1], has_targets=True)
+    question = Question(
+        specification.model, len(observations.y), observations.x.shape[1], has_targets=True, level=level, is_fit=True
+    )
     method.check(question)
     if method.cost(question, 1) > 1:  # so that random draws do not depend on the order of the rows
         observations = observations.sorted()

@@ -33,6 +33,11 @@ class Intervals:
         ones = np.ones(len(estimate))
         return cls(estimate, np.full((1, estimate.shape[1]), np.nan), ones, ones, (lower, upper))
 
+    @classmethod
+    def lacking(cls, estimate: Array) -> "Intervals":
+        """Estimates (B, k) for which a method has no interval."""
+        return cls.between(estimate, np.full(estimate.shape, np.nan), np.full(estimate.shape, np.nan))
+
     def first(self, count: int) -> "Intervals":
         limits = self.limits and (self.limits[0][:count], self.limits[1][:count])
         return Intervals(
@@ -69,6 +74,7 @@ class Answer:
     at_points: Intervals
     of_targets: Intervals | None = None
     failure: np.ndarray | None = None  # (B,) why a fit got none, or None
+    warning: np.ndarray | None = None  # (B,)
 
 
 @dataclass(frozen=True)
@@ -80,6 +86,8 @@ class Question:
     inputs: int
     has_targets: bool = False  # parameters, or functions of them
     is_prediction: bool = False
+    level: float = 0.95
+    is_fit: bool = False  # to one real data set, and not in a study
 
 
 @dataclass(frozen=True)
@@ -92,6 +100,7 @@ class Problem:
     targets: Quantity | None = None
     level: float = 0.95
     is_prediction: bool = False  # the intervals at the points are to hold new observations
+    names: tuple[str, ...] = ()  # of the targets, in a study
 
     def wald(self, fits: Fits) -> Answer:
         """estimate ± quantile · se for the mean and the targets, by the setting's variance rule."""
@@ -120,7 +129,7 @@ class Method:
     """
 
     null_space: str = "infinite"
-    title: ClassVar[str] = ""  # as in "intervals by the delta method"
+    title: ClassVar[str] = "your own method"  # as in "intervals by the delta method"
     needs_residuals: ClassVar[bool] = False
 
     def __post_init__(self) -> None:

@@ -81,7 +81,11 @@ class Batch:
         weights = self.wanted_weights
         return self.y.shape[1] if weights is None else np.count_nonzero(weights, axis=1)
 
-    def take(self, array: Array) -> Array:
+    def branch(self, name: str) -> "Batch":
+        """The same data with other streams."""
+        return replace(self, rng=lambda purpose: self.rng(f"{name}/{purpose}"))
+
+    def take(self, array: np.ndarray) -> np.ndarray:
         """The wanted rows of an array that has one row per replicate, or one for all."""
         return array if len(array) == 1 or self.rows is None else array[self.rows]
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from simstudy.engine.describe import describe
 from simstudy.engine.fingerprint import holds_code
 from simstudy.errors import InputError, unknown
-from simstudy.intervals import bootstrap, delta, hc0, hc1, hc2, hc3
+from simstudy.intervals import bootstrap, calibrated, conformal, delta, ensemble, hc0, hc1, hc2, hc3, model_std
+from simstudy.intervals.function import OFFERED, UsersFunction
 from simstudy.models import bases, estimator, formula, network, spline
 from simstudy.regression import designs, noises, truths
 from simstudy.store.columns import digest
@@ -55,6 +56,10 @@ BUILT_IN: dict[str, dict[str, type]] = {
         "hc2": hc2.HC2,
         "hc3": hc3.HC3,
         "bootstrap": bootstrap.Bootstrap,
+        "calibrated": calibrated.Calibrated,
+        "ensemble": ensemble.Ensemble,
+        "conformal": conformal.Conformal,
+        "model": model_std.ModelStd,
     },
 }
 _NAMES = {cls: name for kind in BUILT_IN.values() for name, cls in kind.items()}
@@ -63,6 +68,7 @@ _SUPPLIED = {
     "truth": ("x", "domain"),
     "design": ("rng", "n", "size", "domain"),
     "noise": ("rng", "size", "x", "inputs"),
+    "method": OFFERED,
 }
 
 
@@ -88,6 +94,8 @@ def build_part(kind: str, choice: Any, options: Mapping[str, Any]) -> Part:
     elif kind == "design" and not callable(choice):
         choice, options = designs.Given, {"x": choice, **options}
     value, settings = _configure(kind, choice, options)
+    if kind == "method" and callable(value) and not hasattr(value, "rule"):
+        value = UsersFunction(function=value)
     is_own = (choice if isinstance(choice, type) else type(choice)) not in _NAMES
     anonymous = describe(choice) if isinstance(choice, partial) else type(choice).__name__
     name = str(label or _NAMES.get(type(value)) or getattr(choice, "__name__", anonymous))
@@ -123,7 +131,8 @@ def _configure(kind: str, choice: Any, options: dict[str, Any]) -> tuple[Any, di
     else:
         return _function(kind, name, choice, options)
     if is_dataclass(value):
-        return value, {field.name: getattr(value, field.name) for field in fields(value)}
+        held = {field.name: getattr(value, field.name) for field in fields(value)}
+        return value, held | {name: each for name, each in options.items() if name not in held}
     return value, options
 
 

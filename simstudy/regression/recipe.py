@@ -27,6 +27,7 @@ from simstudy.regression.pilot import Pilot, overlap
 from simstudy.regression.theory import exact_imse, misfit, round_off
 from simstudy.store.columns import Columns, Output, concatenate
 from simstudy.store.sums import Partial, merge
+from simstudy.user_code import joined_warnings
 
 _PILOT_SECONDS = 0.005
 _SAMPLE_FITS = 3
@@ -100,7 +101,9 @@ class Regression:
             if design is not None and signal is not None:
                 noiseless = Target(mechanism.domain, design, signal, np.full(len(signal), 1 / len(signal)))
             model, (targets, true_values) = curve.model, estimands.targets(curve, target, noiseless)
-        problem = Problem(model, pilot.setting, fitter, targets, estimands.level, estimands.is_prediction)
+        problem = Problem(
+            model, pilot.setting, fitter, targets, estimands.level, estimands.is_prediction, estimands.names
+        )
         constants = {
             "L": 0.0 if integration.distance <= floor else integration.distance,
             "L_error": integration.distance_error,
@@ -201,7 +204,7 @@ class Regression:
             for given in (answer.failure, fits.failure):
                 reasons = reasons if given is None else np.where(given, given, reasons)
             replicates["failure"] = reasons
-        optional = {"selected_size": fits.selected_size, "warning": fits.warning}
+        optional = {"selected_size": fits.selected_size, "warning": joined_warnings(fits.warning, answer.warning)}
         replicates |= {name: values for name, values in optional.items() if values is not None}
         partials = [Partial(start, stop, values) for (start, stop), values in zip(ranges.tolist(), sums, strict=True)]
         return _Scored(replicates, partials, _samples(answer.at_points, data, scope))

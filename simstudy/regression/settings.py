@@ -125,7 +125,9 @@ def _cell(row: Settings, shown: Sequence[str], known_parts: dict[Any, Part]) -> 
     # A default is no part of a cell's name, so that the name is the same whichever keys exist.
     settings |= {key: value for key, value in asked.items() if value != DEFAULTS.get(key)}
     functions = {f"model derive {name}": each for name, each in estimands.derive.items() if callable(each)}
-    question = Question(model, n, len(mechanism.domain), bool(estimands.names), estimands.is_prediction)
+    question = Question(
+        model, n, len(mechanism.domain), bool(estimands.names), estimands.is_prediction, estimands.level
+    )
     method.check(question)
     is_python = bool(parts["design"].code or parts["noise"].code or parts["method"].code or functions)
     workload = _workload(mechanism, question, method, points, digest(data), is_python)

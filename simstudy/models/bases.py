@@ -139,6 +139,47 @@ def _powers_from_legendre(degrees: Array, domain: Array) -> Array:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Linear(LinearModel):
+    """b0 + b1·x1 + b2·x2 + ..., without b0 unless `intercept`.
+
+    As with a polynomial, where only the span matters it is fitted in a basis that keeps its digits.
+    """
+
+    intercept: bool = True
+    names_its_parameters: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.intercept, bool | np.bool_):
+            raise InputError(f"`model.intercept` must be true or false, not {self.intercept!r}.")
+
+    def parameters(self, inputs: int) -> tuple[str, ...]:
+        return tuple(f"b{j}" for j in range(0 if self.intercept else 1, inputs + 1))
+
+    def basis(self, x: Array, domain: Array) -> Array:
+        return np.vstack([np.ones(len(x)), x.T]) if self.intercept else x.T.copy()
+
+    def as_fitted(self, domain: Array, n: int) -> tuple[Model, Array]:
+        if self.penalty or not self.intercept or n <= len(domain):
+            return super().as_fitted(domain, n)
+        reported = np.eye(len(domain) + 1)
+        reported[0, 1:] = -domain.mean(axis=1)
+        return _Centred(), reported
+
+    def bind(self, setting: Setting) -> Fitter:
+        fitted, _ = self.as_fitted(setting.target.domain, setting.n)
+        return super().bind(setting) if fitted is self else fitted.bind(setting)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Centred(LinearModel):
+    """1, and each input less the centre of its domain."""
+
+    def basis(self, x: Array, domain: Array) -> Array:
+        return np.vstack([np.ones(len(x)), (x - domain.mean(axis=1)).T])
+
+
+@dataclass(frozen=True, kw_only=True)
 class Sigmoids(SizedBasis):
     """Malmström's eq. 28-29: s(-40x + 0.0061), s(-6.8x + 0.0036), 1, then s(kx + k) for k = 1, 2, ..."""
 

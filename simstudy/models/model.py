@@ -151,6 +151,9 @@ class Model:
         """Whether the gradient does not depend on θ."""
         return False
 
+    def without_penalty(self) -> "Model":
+        return self
+
     @property
     def is_penalised(self) -> bool:
         return False
@@ -175,6 +178,9 @@ class Penalised(Model):
 
     def __post_init__(self) -> None:
         number("model.penalty", self.penalty, least=0)
+
+    def without_penalty(self) -> "Model":
+        return replace(self, penalty=0.0) if self.penalty else self
 
     @property
     def is_penalised(self) -> bool:

@@ -10,8 +10,8 @@ from simstudy.engine.describe import describe
 from simstudy.errors import InputError, number, one_of, unknown
 from simstudy.expressions import names, parse
 from simstudy.intervals.method import Intervals
-from simstudy.models.mean_function import MeanFunction
-from simstudy.models.model import Model, Target
+from simstudy.models.mean_function import MeanFunction, mean_function
+from simstudy.models.model import Batch, Model, Target
 from simstudy.models.targets import Parameters, Quantity, by_name, derived, for_replicates
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.delta import unit_variance_of
@@ -37,23 +37,33 @@ class Estimands:
     def names(self) -> tuple[str, ...]:
         return (*self.parameters, *self.derive)
 
-    def targets(self, curve: MeanFunction, nodes: Target, design: Target | None) -> Targets:
-        """True values are those of the closest fit to noiseless data on a fixed design.
+    def targets(self, model: Model, n: int, nodes: Target, design: Target | None) -> Targets:
+        """True values are those of the closest fit, without a penalty, to noiseless data on a fixed design.
 
         Without one, or for what it leaves open, the fit is to the truth over the whole domain.
         """
         if not self.names:
             return Targets(None, np.empty(0))
-        fits = curve.model.closest(design or nodes, nodes)
+        curve, target = mean_function(model, nodes.domain, n), design or nodes
+        quantity, values = self._closest(model, target, nodes)
+        if curve.model.without_penalty() != model.without_penalty().as_fitted(nodes.domain, len(target.y))[0]:
+            # The replicates are fitted in another basis than that closest fit.
+            quantity = self._quantity(curve, curve.model.bind(target.setting())(Batch(target.y[None], detail=True)))
+        if design and np.isnan(values).any():
+            values = np.where(np.isnan(values), self._closest(model, nodes, nodes)[1], values)
+        return Targets(quantity, values)
+
+    def _closest(self, model: Model, target: Target, nodes: Target) -> Targets:
+        curve = mean_function(model.without_penalty(), nodes.domain, len(target.y))
+        fits = curve.model.closest(target, nodes)
+        quantity = self._quantity(curve, fits)
+        return Targets(quantity, _true_values(quantity, fits, target))
+
+    def _quantity(self, curve: MeanFunction, fits: Fits) -> Quantity:
         chosen = [Parameters(curve, self.parameters)] if self.parameters else []
         quantity = for_replicates([*chosen, *derived(self.derive, curve, fits).values()])
         assert quantity
-        values = _true_values(quantity, fits, design or nodes)
-        if design and np.isnan(values).any():
-            values = np.where(
-                np.isnan(values), _true_values(quantity, curve.model.closest(nodes, nodes), nodes), values
-            )
-        return Targets(quantity, values)
+        return quantity
 
     def columns(self, intervals: Intervals | None, ok: np.ndarray) -> Columns:
         """`estimate[a]` and `se[a]` for each target a; and their `quantile`, or else `lower[a]` and `upper[a]`."""

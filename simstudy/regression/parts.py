@@ -43,6 +43,7 @@ BUILT_IN: dict[str, dict[str, type]] = {
         "fourier": bases.Fourier,
         "legendre": bases.Legendre,
         "polynomial": bases.Polynomial,
+        "linear": bases.Linear,
         "sigmoids": bases.Sigmoids,
         "basis": bases.Basis,
         "spline": spline.Spline,

@@ -100,7 +100,7 @@ class Regression:
             curve, noiseless = mean_function(model, mechanism.domain, mechanism.n), None
             if design is not None and signal is not None:
                 noiseless = Target(mechanism.domain, design, signal, np.full(len(signal), 1 / len(signal)))
-            model, (targets, true_values) = curve.model, estimands.targets(curve, target, noiseless)
+            model, (targets, true_values) = curve.model, estimands.targets(model, mechanism.n, target, noiseless)
         problem = Problem(
             model, pilot.setting, fitter, targets, estimands.level, estimands.is_prediction, estimands.names
         )

@@ -7,6 +7,9 @@ from typing import Any
 
 Listed = Mapping[str, Any]  # a cell, as a manifest lists it
 
+# A regression cell lists these settings only where they differ, so that it is the cell that it was before they existed.
+UNSTATED = {"level": 0.95, "interval": "confidence", "parameters": "auto", "derive": None}
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -45,8 +48,10 @@ def _distinct_cells(manifests: Sequence[Mapping[str, Any]]) -> list[Listed]:
     """The largest run comes first, so that its order is the table's. Two cases may share a key."""
     cells: dict[tuple[str, Any], Listed] = {}
     for manifest in sorted(manifests, key=lambda manifest: -len(manifest["cells"])):
+        unstated = UNSTATED if manifest["kind"] == "regression" else {}
         for cell in manifest["cells"]:
-            cells.setdefault((cell["key"], cell["factors"].get("case")), cell)
+            settings = cell["settings"] | {name: unstated[name] for name in unstated if name not in cell["settings"]}
+            cells.setdefault((cell["key"], cell["factors"].get("case")), {**cell, "settings": settings})
     return list(cells.values())
 
 

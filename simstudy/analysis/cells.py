@@ -122,17 +122,21 @@ class CellData:
         return self._chunk.table("samples", self.entry.keys[0])
 
     def sums(self, *names: str) -> Columns:
-        """Sums over all replicates, at each point (m,). The cell must hold at least one replicate."""
-        tables = [self._chunk.table("points", key, ("start", "stop", *names)) for key in self.entry.keys]
+        """Sums over all replicates, at each point (m,). The cell must hold at least one replicate.
+
+        One that an earlier version of simstudy did not keep, for any of them, is NaN.
+        """
+        tables = [self._chunk.table("points", key, ("start", "stop", "d", *names)) for key in self.entry.keys]
         with np.errstate(invalid="ignore"):  # infinities of either sign
             sums = np.sum([total(_nodes(table, names)) for table in tables if table], axis=0)
         return dict(zip(names, sums, strict=True))
 
 
 def _nodes(points: Columns, names: Sequence[str]) -> Iterator[Partial]:
-    columns = [points[name] for name in names]
-    for start, stop, *sums in zip(points["start"].tolist(), points["stop"].tolist(), *columns, strict=True):
-        yield Partial(start, stop, np.array(sums))
+    missing = np.full(len(points["d"][0]), np.nan)
+    for row, (start, stop) in enumerate(zip(points["start"].tolist(), points["stop"].tolist(), strict=True)):
+        sums = [points[name][row] if name in points else None for name in names]
+        yield Partial(start, stop, np.array([each if isinstance(each, np.ndarray) else missing for each in sums]))
 
 
 def read_cells(store: Store, entries: Sequence[Entry], columns: Sequence[str] | None = None) -> list[CellData]:

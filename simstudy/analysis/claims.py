@@ -29,11 +29,15 @@ class Claim:
     where: str | None = None
     pointwise: bool = False
     name: str | None = None
+    parameters: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "within", number("within", self.within, least=0))
-        if not isinstance(self.pointwise, bool):
-            raise InputError(f"`pointwise` must be true or false, not {self.pointwise!r}.")
+        for key, value in (("pointwise", self.pointwise), ("parameters", self.parameters)):
+            if not isinstance(value, bool):
+                raise InputError(f"`{key}` must be true or false, not {value!r}.")
+        if self.pointwise and self.parameters:
+            raise InputError("A claim is about the points or about the parameters; drop `pointwise` or `parameters`.")
         self.comparisons(CONSTANTS)  # any of which may turn out to be a column
         if self.where is not None:
             parse(self.where, known=CONSTANTS)

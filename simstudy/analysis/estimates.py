@@ -88,7 +88,7 @@ def mean(values: Array, ids: Ids | None = None, *, proportion: bool = False, ddo
         return UNDEFINED
     low, high = float(values.min()), float(values.max())
     if not math.isfinite(high - low):
-        if low == high:
+        if low == high or math.isnan(low):
             return Estimate(low)
         return Estimate(low + high, caveat="it is infinite in some replicates")
     value = low if low == high else float(values.mean())

@@ -164,6 +164,29 @@ def becover(sample: Sample) -> Estimate:
     return _share_holding(sample, sample.columns.get("estimand", 0.0) + sample.errors().mean())
 
 
+def width(sample: Sample) -> Estimate:
+    limits = sample.limits()
+    return mean(limits[1] - limits[0], sample.ids) if limits else UNDEFINED
+
+
+def width_median(sample: Sample) -> Estimate:
+    limits = sample.limits()
+    return median(limits[1] - limits[0], sample.ids) if limits else UNDEFINED
+
+
+def interval_score(sample: Sample) -> Estimate:
+    """The width, plus 2/(1 - level) times the distance by which the estimand is missed (Gneiting and Raftery, 2007)."""
+    if not (sample.has("estimand") and (limits := sample.limits())):
+        return UNDEFINED
+    (lower, upper), estimand = limits, sample.columns["estimand"]
+    scores = np.clip(estimand, lower, upper)  # and then in place, as a large cell has little memory to spare
+    scores -= estimand
+    np.abs(scores, out=scores)
+    scores *= 2 / (1 - sample.options.level)
+    scores += upper - lower
+    return mean(scores, sample.ids)
+
+
 def power(sample: Sample) -> Estimate:
     """The share of replicates that reject the null."""
     options = sample.options
@@ -192,9 +215,12 @@ def se2median(sample: Sample) -> Estimate:
     return median(sample.columns["se"] ** 2, sample.ids) if sample.has("se") else UNDEFINED
 
 
-_STANDARD = (bias, rbias, empse, mse, relprec, modelse, relerror, coverage, becover, power)
+_OF_WIDTH = (width, width_median, interval_score)
+_STANDARD = (bias, rbias, empse, mse, relprec, modelse, relerror, coverage, becover, power, *_OF_WIDTH)
 _DESCRIPTIVE = (thetamean, thetamedian, se2mean, se2median)
 NAMES = tuple(measure.__name__ for measure in (*_STANDARD, *_DESCRIPTIVE))
+# These are natural names for a user's own columns, which keep them.
+YIELDING = tuple(measure.__name__ for measure in _OF_WIDTH)
 
 
 def standard_measures(sample: Sample, reference: Sample | None) -> dict[str, Callable[[], Estimate]]:

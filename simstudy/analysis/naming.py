@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from simstudy.analysis.catalogue import catalogue
-from simstudy.analysis.measures import NAMES, ROLES, possible_measures
+from simstudy.analysis.measures import NAMES, ROLES, YIELDING, possible_measures
 from simstudy.errors import InputError
 from simstudy.store.reading import Store
 
@@ -56,9 +56,11 @@ class Naming:
     @cached_property
     def ours(self) -> dict[str, str]:
         taken = {*self.factors, *self.returned, *STUDY_COLUMNS}
-        return {
-            name: _unused(name, "_measured", taken) if _clashes(name, self.factors) else name for name in STUDY_COLUMNS
-        }
+        ours = {}
+        for name in STUDY_COLUMNS:
+            is_taken = _clashes(name, self.factors) or (name in YIELDING and _clashes(name, self.returned))
+            ours[name] = _unused(name, "_measured", taken) if is_taken else name
+        return ours
 
     @cached_property
     def _reserved(self) -> set[str]:
@@ -85,10 +87,11 @@ class Naming:
         """Where one method gave text and another a number, the store has already given the text a name of its own."""
         return self.of[name].label if name in self.of else name
 
-    def check_own(self, names: Iterable[object]) -> None:
+    def check_own(self, names: Iterable[object], others: Iterable[str] = ()) -> None:
         """Measures that a user adds to a finished study can simply be asked for again under another name."""
         extras = [each for name, each in self.of.items() if name not in ROLES]
         taken = self._reserved | {name for each in extras for name in (each.label, each.mean, each.count)}
+        taken = (taken - {self.ours[name] for name in YIELDING}) | set(others)
         for name in map(str, names):
             if _clashes(name, taken) or name.removesuffix("_mcse") in set(STUDY_COLUMNS) - {name}:
                 raise InputError(f"The summary already has a column `{name}` or its MCSE; rename that measure.")

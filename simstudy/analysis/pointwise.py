@@ -20,6 +20,8 @@ MEASURES = (
     "var_estimated",
     "var_ratio",
     "coverage",
+    "width",
+    "interval_score",
     "non_estimable",
 )
 _PROPORTIONS = ("coverage", "non_estimable")
@@ -70,7 +72,7 @@ def pointwise_columns(data: CellData) -> Columns:
         "reps": np.full(points, data.count),
         "n_failed": np.full(points, data.count - count),
     }
-    sums = data.sums(*_POWERS, "covered", "non_estimable")
+    sums = data.sums(*_POWERS, "covered", "non_estimable", "w", "w2", "s", "s2")
     with np.errstate(all="ignore"):
         for name, (value, influence_variance) in _measures(sums, constants, count).items():
             mcse = np.sqrt(np.maximum(influence_variance, 0) / (count - 1 or np.nan))
@@ -95,7 +97,7 @@ def _measures(sums: Columns, constants: Mapping[str, Any], count: int) -> dict[s
     z2 = np.where(is_random, d2 - d**2, 0)
     z3 = np.where(is_random, d3 - 3 * d * d2 + 2 * d**3, 0)
     var_z2 = np.where(is_random, d4 - 4 * d * d3 + 6 * d**2 * d2 - 3 * d**4 - z2**2, 0)
-    var_v = np.where(v2 - v**2 <= _CANCELLED * v2, 0, v2 - v**2)
+    var_v = _variance(v, v2)
     cov_v_z2 = np.where(var_v > 0, vd2 - 2 * d * vd + d**2 * v - v * z2, 0)
 
     bias = constants["centre"] - constants["truth"] + d
@@ -104,7 +106,9 @@ def _measures(sums: Columns, constants: Mapping[str, Any], count: int) -> dict[s
     is_exact = mse <= floor
     ratio = np.where(is_random, v / variance, np.nan)
     lost = sums["non_estimable"] / count
-    coverage = np.where(is_random & ~np.isnan(v), sums["covered"] / (count - sums["non_estimable"]), np.nan)
+    w, w2, s, s2 = (sums[name] / count for name in ("w", "w2", "s", "s2"))
+    is_judged = (is_random | holds_noise(constants)) & ~(np.isnan(v) & np.isnan(w))
+    coverage = np.where(is_judged, sums["covered"] / (count - sums["non_estimable"]), np.nan)
     return {
         "prediction": (constants["centre"] + d, z2),
         "bias": (np.where(is_exact, 0, bias), z2),
@@ -114,8 +118,19 @@ def _measures(sums: Columns, constants: Mapping[str, Any], count: int) -> dict[s
         "var_estimated": (np.where(v <= floor, 0, v), np.where(v <= floor, 0, var_v)),
         "var_ratio": (ratio, (var_v - 2 * ratio * cov_v_z2 + ratio**2 * var_z2) / variance**2),
         "coverage": (coverage, coverage * (1 - coverage) / (1 - lost)),
+        "width": (np.where(w**2 <= floor, 0, w), np.where(w**2 <= floor, 0, _variance(w, w2))),
+        "interval_score": (np.where(is_exact & (w**2 <= floor), 0, s), np.where(is_exact, 0, _variance(s, s2))),
         "non_estimable": (lost, lost * (1 - lost)),
     }
+
+
+def _variance(mean: np.ndarray, mean_square: np.ndarray) -> np.ndarray:
+    return np.where(mean_square - mean**2 <= _CANCELLED * mean_square, 0, mean_square - mean**2)
+
+
+def holds_noise(constants: Mapping[str, Any]) -> bool:
+    """Whether the intervals are to hold new observations that are random, even if no prediction is."""
+    return bool(constants.get("is_prediction")) and not constants.get("round_off")
 
 
 def estimate_at(columns: Mapping[str, Any], name: str, point: int) -> Estimate:

@@ -1,14 +1,14 @@
 """The measures of a regression study, integrated over the scored points."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from simstudy.analysis.cells import CellData
+from simstudy.analysis.cells import CellData, read_cells
 from simstudy.analysis.estimates import (
     UNDEFINED,
     Array,
@@ -21,9 +21,13 @@ from simstudy.analysis.estimates import (
     sum_of_products,
     tally,
 )
-from simstudy.analysis.pointwise import HEAVY_TAILS
+from simstudy.analysis.measures import average
+from simstudy.analysis.pointwise import HEAVY_TAILS, MEASURES, holds_noise, pointwise_columns
 from simstudy.analysis.rows import SummaryRow, failure_rate
+from simstudy.analysis.summariser import Summariser
+from simstudy.errors import InputError
 from simstudy.numerics.fits import CAPPED
+from simstudy.store.columns import Columns
 
 COLUMNS = (
     "reps",
@@ -39,22 +43,68 @@ COLUMNS = (
     "var_estimated_median",
     "var_ratio",
     "coverage",
+    "width",
+    "interval_score",
     "non_estimable",
     "L",
     "imse_theory",
     "imse_exact",
 )
 # The columns of the replicates that those are made from.
-SCORES = ("ise", "spread", "var_estimated", "covered", "non_estimable", "q", "status", "selected_size")
+_SCORES = ("ise", "spread", "var_estimated", "covered", "non_estimable", "width", "interval_score")
+_OF_THE_FIT = ("q", "status", "selected_size")
 
 
-def columns(*settings: Mapping[str, Any]) -> tuple[str, ...]:
-    """The summary's columns, for cells with these settings."""
+@dataclass(frozen=True)
+class CurveSummariser(Summariser):
+    """A row for each cell of a regression study."""
+
+    def __post_init__(self) -> None:
+        if self.options or self.own_measures:
+            name = next(iter(self.options), "measures")
+            where = "give it to the study" if name == "level" else "see `parameters()`"
+            raise InputError(f"`{name}` applies to users' studies, not to regression; {where}.")
+
+    @property
+    def columns(self) -> Sequence[str]:
+        return _columns(*(entry.settings for entry in self.entries))
+
+    @cached_property
+    def cells(self) -> list[CellData]:
+        return read_cells(self.store, self.entries, (*_SCORES, *_OF_THE_FIT))
+
+    def rows_of(self, cell: CellData, paired: bool = False) -> list[SummaryRow]:
+        return [_row(cell, paired)]
+
+    def notes(self) -> list[str]:
+        return _notes([cell.constants() for cell in self.cells])
+
+    @property
+    def point_columns(self) -> Sequence[str]:
+        # A domain is stored as text, with two numbers for each input.
+        inputs = max(str(entry.settings["domain"]).count(",") + 1 for entry in self.entries) // 2
+        axes = ["x"] if inputs == 1 else ["x", *(f"x{j + 1}" for j in range(inputs))]
+        return [*MEASURES, *axes, "true_value", "weight", "reps", "n_failed"]
+
+    def at_points(self, cell: CellData) -> Columns:
+        return pointwise_columns(cell)
+
+
+def _columns(*settings: Mapping[str, Any]) -> tuple[str, ...]:
     return (*COLUMNS, "selected_size") if any(each.get("model.select") for each in settings) else COLUMNS
 
 
-def regression_row(data: CellData, paired: bool = False) -> SummaryRow:
-    """`paired` keeps each influence value's replicate, which only comparisons between cells need."""
+def is_deterministic(data: CellData) -> bool:
+    """Whether there is no noise, and every replicate's curve is the same to round-off."""
+    constants = data.constants()
+    if not constants["round_off"] or data.count < 2:
+        return False
+    sums = data.sums("d", "d2")
+    variances = sums["d2"] / data.count - (sums["d"] / data.count) ** 2
+    return bool(sum_of_products(constants["weights"], variances) <= constants["round_off"])
+
+
+def _row(data: CellData, paired: bool) -> SummaryRow:
     cell = _Measures(data, paired)
     q = cell.median_rank()
     distance, settings = cell.constants.get("L", math.nan), data.entry.settings
@@ -76,13 +126,15 @@ def regression_row(data: CellData, paired: bool = False) -> SummaryRow:
         "var_estimated_median": lambda: cell.integral(cell.median_of("var_estimated"), robust=True),
         "var_ratio": lambda: cell.integral(ratio(cell.var_estimated, cell.var_empirical)),
         "coverage": lambda: _with_error(cell.coverage(), cell.constants.get("coverage_error", 0.0)),
+        "width": lambda: cell.length("width"),
+        "interval_score": lambda: cell.length("interval_score"),
         "non_estimable": lambda: cell.share(cell.column("non_estimable")),
     }
     if settings.get("model.select"):
         measures["selected_size"] = lambda: mean(cell.column("selected_size"), cell.ids)
     counts = _counts(cell, exact["n_capped"])
     measures["failure_rate"] = counts["failure_rate"]
-    return SummaryRow(data.entry.labels, exact, measures, columns(settings), settings, counts)
+    return SummaryRow(data.entry.labels, exact, measures, _columns(settings), counts)
 
 
 def _counts(cell: "_Measures", capped: int) -> dict[str, Callable[[], Estimate]]:
@@ -102,10 +154,14 @@ def _counts(cell: "_Measures", capped: int) -> dict[str, Callable[[], Estimate]]
     }
 
 
-def notes(cells: Iterable[CellData]) -> list[str]:
+def _notes(constants: Sequence[Mapping[str, Any]]) -> list[str]:
     """What a reader should know of these cells' integrals and MCSEs."""
-    constants = [cell.constants() for cell in cells]
     found = []
+    if any(each.get("on_design") for each in constants):
+        found.append(
+            "Some cells are scored at the design's own points, where the mean variance of a least-squares fit "
+            "equals qσ²/n by construction: agreement with that formula there tests nothing."
+        )
     if capped := [each for each in constants if each.get("at_node_cap")]:
         imse, coverage = (max(each[name] for each in capped) for name in ("imse_error", "coverage_error"))
         found.append(
@@ -181,7 +237,7 @@ class _Measures:
 
     @property
     def _is_deterministic(self) -> bool:
-        return self._variance <= self.floor
+        return self._variance <= self.floor and not holds_noise(self.constants)
 
     @cached_property
     def _offset(self) -> Array:
@@ -214,6 +270,16 @@ class _Measures:
         estimate = mean(values, self.ids, proportion=True)
         value = min(estimate.value, 1.0)  # the weights sum to one only to round-off
         return Estimate(value) if self._is_deterministic else replace(estimate, value=value)
+
+    def length(self, score: str) -> Estimate:
+        """The mean of a score in the units of y. Replicates from an earlier version of simstudy have none."""
+        values = self.data.columns([score]).get(score)
+        if values is None or not self.count:
+            return UNDEFINED
+        estimate = average(self._of_usable(values), self.ids)
+        if self._is_deterministic and not estimate.caveat:
+            return Estimate(0.0 if self.imse.value == 0 and math.isfinite(estimate.value) else estimate.value)
+        return estimate
 
     def median_of(self, score: str) -> Estimate:
         return self._squared(median(self.column(score), self.ids))

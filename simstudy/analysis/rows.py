@@ -22,7 +22,6 @@ class SummaryRow:
     exact: Mapping[str, Any]
     measures: Mapping[str, Callable[[], Estimate]]
     columns: tuple[str, ...]
-    settings: Mapping[str, Any] = field(default_factory=dict)
     counts: Mapping[str, Callable[[], Estimate]] = field(default_factory=dict)
     lacking: Mapping[str, int] = field(default_factory=dict)
     echoes: Mapping[str, str] = field(default_factory=dict)

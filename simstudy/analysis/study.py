@@ -1,36 +1,87 @@
 """The summary of one cell of a user's study: a row per method and target."""
 
-from dataclasses import replace
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis.cells import CellData
+from simstudy.analysis.catalogue import catalogue
+from simstudy.analysis.cells import CellData, read_cells
+from simstudy.analysis.estimates import Estimate
 from simstudy.analysis.groups import group_rows
 from simstudy.analysis.measures import Options
-from simstudy.analysis.methods import OwnMeasures, method_rows
-from simstudy.analysis.naming import Naming
+from simstudy.analysis.methods import method_rows
+from simstudy.analysis.naming import Naming, naming_of
 from simstudy.analysis.outcomes import Outcomes, compact, sort_outcomes
 from simstudy.analysis.rows import SummaryRow
+from simstudy.analysis.summariser import Summariser
 from simstudy.engine.rows import RESERVED
+from simstudy.errors import unknown
 from simstudy.store.columns import ROLES, Columns
 
+log = logging.getLogger("simstudy")
 
-def study_rows(
-    data: CellData, naming: Naming, options: Options, own: OwnMeasures | None = None, paired: bool = False
-) -> list[SummaryRow]:
-    """`paired` keeps each influence value's replicate, for comparisons between cells."""
-    outcomes, entry = _read(data), data.entry
-    methods = ["method"] if "method" in outcomes.labels else []
-    rows = method_rows(sort_outcomes(outcomes, options, paired), list(outcomes.labels), methods, naming, own)
-    return [
-        replace(
-            row,
-            labels=entry.labels | {naming.label(name): label for name, label in row.labels.items()},
-            settings=entry.settings,
-        )
-        for row in rows
-    ]
+
+@dataclass(frozen=True)
+class StudySummariser(Summariser):
+    has_parts = False
+
+    @property
+    def columns(self) -> Sequence[str]:
+        return list(Naming(self.entries[0].labels, ()).ours.values())
+
+    def rows_of(self, cell: CellData, paired: bool = False) -> list[SummaryRow]:
+        outcomes, naming = _read(cell), self._naming
+        methods = ["method"] if "method" in outcomes.labels else []
+        groups = sort_outcomes(outcomes, self._options, paired)
+        return [
+            replace(row, labels=cell.entry.labels | {naming.label(name): label for name, label in row.labels.items()})
+            for row in method_rows(groups, list(outcomes.labels), methods, naming, self.own_measures)
+        ]
+
+    def known_error(self, row: SummaryRow, name: str, estimate: Estimate) -> float:
+        """Nothing says that a user's study is not random, and only the reference method's `relprec` is exact.
+
+        An extra number that has always been 0, and not False, need not be a share: it may be a loss, of any size,
+        that has yet to happen.
+        """
+        if name in row.lacking and not estimate.mcse and name not in self._shares:
+            return math.inf
+        if len(estimate.influence) or estimate.resolution or (name == "relprec" and name not in row.lacking):
+            return super().known_error(row, name, estimate)
+        return math.inf
+
+    @cached_property
+    def _shares(self) -> set[str]:
+        return {self._naming.of[name].mean for name in self.store.booleans if name in self._naming.of}
+
+    @cached_property
+    def _naming(self) -> Naming:
+        naming = naming_of(self.store)
+        naming.check_own(self.own_measures or ())
+        return naming
+
+    @cached_property
+    def _options(self) -> Options:
+        """By default the reference is the first method to appear anywhere, so that every cell has the same one."""
+        stated = self.store.manifests[-1]["options"]
+        options = Options(**stated | dict(self.options), level_of_limits=stated.get("level"))
+        if options.reference is None:
+            return replace(options, reference=next(self._methods(), None))
+        if options.reference not in self._methods():
+            error = unknown("reference method", options.reference, dict.fromkeys(self._methods()))
+            log.warning("%s `relprec` is left empty.", error)
+        return options
+
+    def _methods(self) -> Iterator[object]:
+        """Each cell's methods in turn. Cells are read only as far as this is."""
+        for cell in read_cells(self.store, catalogue(self.store.manifests), ["method"]):
+            column = cell.stored(["method"]).get("method", np.empty(0))
+            yield from (name for name in pd.unique(column) if isinstance(name, str))
 
 
 def _read(data: CellData) -> Outcomes:

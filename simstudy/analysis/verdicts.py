@@ -49,7 +49,7 @@ class Evidence:
     labels: Sequence[Mapping[str, Any]]
     values: Callable[[int], Mapping[str, Any]]
     estimate: Callable[[int, str], Estimate | None] | None = None
-    is_regression: bool = False
+    has_parts: bool = False
 
 
 def used_names(claim: Claim, known: Container[str]) -> list[str]:
@@ -81,7 +81,7 @@ def spell_out(claim: Claim, evidence: Evidence) -> list[Comparison]:
     check_names(claim, evidence.known)
     where = _condition(claim, evidence)
     selected = [row for row in range(len(evidence.labels)) if np.any(_holds(where, evidence.values(row)))]
-    table = Table(evidence.labels, selected, has_parts=evidence.is_regression)
+    table = Table(evidence.labels, selected, has_parts=evidence.has_parts)
     comparisons = table.comparisons(claim.comparisons(evidence.known))
     if not comparisons:
         cause = "has no two cells to compare" if selected else f"matches no cell with `{claim.where}`"
@@ -148,7 +148,7 @@ def judge(claim: Claim, evidence: Evidence) -> dict[str, Any]:
         lower=lower,
         upper=upper,
         reps_needed=decision.reps_needed,
-        reason=reason + (_about_the_cap(evidence.values(comparison.row)) if evidence.is_regression else ""),
+        reason=reason + (_about_the_cap(evidence.values(comparison.row)) if evidence.has_parts else ""),
     )
 
 

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
-from simstudy.analysis.catalogue import Entry, catalogue
+from simstudy.analysis.catalogue import catalogue
 from simstudy.analysis.claims import Claim
-from simstudy.analysis.measures import ROLES
+from simstudy.analysis.measures import ROLES, YIELDING
 from simstudy.analysis.naming import STUDY_COLUMNS, Naming
+from simstudy.analysis.parameters import ParameterSummariser, by_target
+from simstudy.analysis.summariser import Summariser
 from simstudy.analysis.verdicts import Evidence, check_names, spell_out, used_names
-from simstudy.api.evidence import column_names, summary_columns
+from simstudy.api.tables import summariser_of
 from simstudy.engine.backends import Resources, open_pool
 from simstudy.engine.cells import Job
 from simstudy.engine.manifest import Plan
@@ -18,9 +19,10 @@ from simstudy.engine.rows import RESERVED
 from simstudy.engine.runner import sample
 from simstudy.errors import InputError, unknown
 from simstudy.expressions.parser import CONSTANTS
+from simstudy.store.reading import Store
 
 _MOST_PROBES = 20
-_NO_MCSE = ("reps", "n_failed", "n_capped", "n_warned", "nsim", "q", "L", "imse_theory", "imse_exact")
+_NO_MCSE = ("reps", "n_failed", "n_capped", "n_warned", "nsim", "q", "L", "imse_theory", "imse_exact", "true_value")
 
 
 def check_targets(
@@ -28,62 +30,70 @@ def check_targets(
 ) -> None:
     """The last manifest is the run's own; the others are already in its folder."""
     manifest = manifests[-1]
-    kind, until = manifest["kind"], manifest["until"] or {}
-    if kind != "regression":
+    summariser, until = summariser_of(manifest["kind"]), manifest["until"] or {}
+    if not summariser.has_parts:
         _check_factor_names({name for cell in manifest["cells"] for name in cell["factors"]})
         if len(manifests) > 1:  # a fixed value that differs between runs labels the rows too
             _check_factor_names(catalogue(manifests)[0].labels)
     if not (claims or until):
         return
     entries = catalogue([manifest], pooled=True)
-    ours, factors = summary_columns(kind, entries), entries[0].labels
-    lacking = {name for claim in claims for name in used_names(claim, CONSTANTS)}
-    lacking = lacking - set(column_names(kind, entries, at_points=False)) | set(until) - {*ours, *factors}
-    returned, texts = _probe(plan, resources, lacking) if kind != "regression" and lacking else ([], [])
-    called = Naming({*factors, "seed"}, returned).of
-    labels = [called[name].label for name in texts]
-    extras = [called[name] for name in returned if name not in (*ROLES, *RESERVED, *texts)]
+    summary, targets = summariser(Store(), entries), by_target(entries, _planned_targets(plan))
+    ours, factors = summary.columns, entries[0].labels
+    lacking = {name for claim in claims if not claim.parameters for name in used_names(claim, CONSTANTS)}
+    lacking = lacking - set(summary.names()) | set(until) - {*ours, *factors}
+    returned, texts = _probe(plan, resources, lacking) if lacking and not summary.has_parts else ([], [])
+    naming = Naming({*factors, "seed"}, returned)
+    labels = [naming.of[name].label for name in texts]
+    extras = [naming.of[name] for name in returned if name not in (*ROLES, *RESERVED, *texts)]
+    renamed = [name for name in naming.ours.values() if name not in STUDY_COLUMNS]
 
     # If no replicate of the probe worked, every name that it was asked for is among the labels.
-    measures = [*(name for name in ours if name not in _NO_MCSE), *(each.mean for each in extras), *labels]
+    measures = [*ours, *renamed, *(ParameterSummariser(Store(), targets).columns if targets else ())]
+    measures = [*(name for name in measures if name not in _NO_MCSE), *(each.mean for each in extras), *labels]
     for name in until:
         if name not in measures:
-            raise unknown("measure in `until`:", name, measures)
+            raise unknown("measure in `until`:", name, dict.fromkeys(measures))
 
-    evidence = _rows_to_come(entries)
-    columns = [*labels, *(name for each in extras for name in (each.mean, each.count))]
-    unforeseen = set(labels) - set(evidence.labels[0])  # which of these a cell has is known only once it has run
-    unmeasured = {*ours, *columns} - set(evidence.labels[0])
-
-    def values(row: int) -> Mapping[str, Any]:
-        """Without the settings that a column of the same name will come before."""
-        return {name: value for name, value in evidence.values(row).items() if name not in unmeasured}
-
+    columns = [*renamed, *labels, *(name for each in extras for name in (each.mean, each.count))]
     for claim in claims:
-        names = [*column_names(kind, entries, claim.pointwise), *columns, *returned]
-        check_names(claim, names)
-        if unforeseen.isdisjoint(used_names(claim, names)):
-            spell_out(claim, replace(evidence, known=names, values=values, is_regression=kind == "regression"))
+        table = ParameterSummariser(Store(), targets) if claim.parameters else summary
+        evidence = _rows_to_come(table, [*table.names(claim.pointwise), *columns, *returned], columns)
+        check_names(claim, evidence.known)
+        unforeseen = set(labels) - set(evidence.labels[0])  # which of these a cell has is known only once it has run
+        if unforeseen.isdisjoint(used_names(claim, evidence.known)):
+            spell_out(claim, evidence)
+
+
+def _planned_targets(plan: Plan) -> dict[str, Sequence[str]]:
+    """By key."""
+    estimands = {key: getattr(job.recipe, "estimands", None) for key, job in plan.jobs.items()}
+    return {key: each.names for key, each in estimands.items() if each}
 
 
 def _check_factor_names(factors: Collection[str]) -> None:
-    """`failure_rate` is a natural name for a factor, so there simstudy's own column gives way."""
-    ours = {*STUDY_COLUMNS, "estimate", "failure", "warning"} - {"failure_rate"}
+    """`failure_rate` and `width` are natural names for a factor, so there simstudy's own column gives way."""
+    ours = {*STUDY_COLUMNS, "estimate", "failure", "warning"} - {"failure_rate", *YIELDING}
     errors = {f"{name}_mcse" for name in (*STUDY_COLUMNS, *factors)}
     for name in factors:
         if name in ours or name in errors:
             raise InputError(f"The factor `{name}` has the name of a column of the results; rename it.")
 
 
-def _rows_to_come(entries: Sequence[Entry]) -> Evidence:
-    """The summary's rows without their measures: one per cell, and per method if the methods are named."""
-    blank = dict.fromkeys(name for entry in entries for name in entry.settings)
+def _rows_to_come(table: Summariser, known: Sequence[str], columns: Sequence[str]) -> Evidence:
+    """A table's rows without their measures: one per entry, and per method if the methods are named.
+
+    They lack the settings that a column of the same name, among its own or the other `columns`, will come before.
+    """
+    blank = dict.fromkeys(name for entry in table.entries for name in entry.settings)
+    unmeasured = {*table.columns, *columns}
     labels, values = [], []
-    for entry in entries:
+    for entry in table.entries:
+        settings = {name: value for name, value in {**blank, **entry.settings}.items() if name not in unmeasured}
         for method in dict.fromkeys(entry.methods):
             labels.append(entry.labels if method is None else {"method": method} | entry.labels)
-            values.append(blank | {**entry.settings, **labels[-1]})
-    return Evidence((), labels, values.__getitem__)
+            values.append(settings | labels[-1])
+    return Evidence(known, labels, values.__getitem__, has_parts=table.has_parts)
 
 
 def _probe(plan: Plan, resources: Resources, wanted: set[str]) -> tuple[list[str], list[str]]:

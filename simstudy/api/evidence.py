@@ -1,20 +1,16 @@
 """A store seen as evidence for claims."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache
 from typing import Any
 
-from simstudy.analysis import pointwise, regression
-from simstudy.analysis.catalogue import Entry
 from simstudy.analysis.claims import Claim
 from simstudy.analysis.estimates import Estimate
-from simstudy.analysis.naming import Naming
 from simstudy.analysis.rows import SummaryRow
+from simstudy.analysis.summariser import Summariser
 from simstudy.analysis.verdicts import Evidence, judge, used_names
-from simstudy.api.summariser import Summariser
-from simstudy.errors import InputError
 from simstudy.expressions.parser import CONSTANTS
 
 # Influence values are kept between comparisons for this many cells, or replicates, whichever is fewer.
@@ -25,20 +21,20 @@ _CELLS_KEPT, _REPLICATES_KEPT = 256, 4_000_000
 class Judge:
     """Claims that are judged together, so that one pass finds the measures that they name, and no others."""
 
-    reading: Summariser
+    summariser: Callable[[Claim], Summariser]
     claims: Sequence[Claim]
+    _evidence: dict[tuple[bool, bool], Evidence] = field(default_factory=dict)  # by table
 
     def verdict(self, claim: Claim) -> dict[str, Any]:
-        return judge(claim, self._at_points if claim.pointwise else self._summarised)
-
-    @cached_property
-    def _summarised(self) -> Evidence:
-        wanted = {name for claim in self.claims if not claim.pointwise for name in used_names(claim, CONSTANTS)}
-        return _summary_evidence(self.reading, wanted)
-
-    @cached_property
-    def _at_points(self) -> Evidence:
-        return _pointwise_evidence(self.reading)
+        table = claim.pointwise, claim.parameters
+        if table not in self._evidence:
+            alike = [each for each in self.claims if (each.pointwise, each.parameters) == table]
+            wanted = {name for each in alike for name in used_names(each, CONSTANTS)}
+            reading = self.summariser(claim)
+            self._evidence[table] = (
+                _pointwise_evidence(reading) if claim.pointwise else _summary_evidence(reading, wanted)
+            )
+        return judge(claim, self._evidence[table])
 
 
 @dataclass(frozen=True)
@@ -64,9 +60,9 @@ def _summary_evidence(reading: Summariser, wanted: set[str]) -> Evidence:
         for position, row in enumerate(rows_of(cell))
     ]
     lines = list(_with_lost_rows(found, reading.entries[0].labels))
-    blank = dict.fromkeys(column_names(reading.kind, reading.entries, at_points=False))
+    blank = dict.fromkeys(reading.names())
     # A column of the summary comes before a setting of its name, even in a row that lacks the column.
-    columns = dict.fromkeys(summary_columns(reading.kind, reading.entries))
+    columns = dict.fromkeys(reading.columns)
     columns |= dict.fromkeys(name for line in lines for name in line.values)
     blank |= columns
     values = [{**blank, **reading.entries[line.cell].settings, **columns, **line.values} for line in lines]
@@ -75,9 +71,7 @@ def _summary_evidence(reading: Summariser, wanted: set[str]) -> Evidence:
         line = lines[index]
         return rows_of(line.cell)[line.position].estimate(name)
 
-    return Evidence(
-        list(blank), [line.labels for line in lines], values.__getitem__, estimate, reading.kind == "regression"
-    )
+    return Evidence(list(blank), [line.labels for line in lines], values.__getitem__, estimate, reading.has_parts)
 
 
 def _with_lost_rows(lines: Sequence[_Line], factors: Mapping[str, Any]) -> Iterator[_Line]:
@@ -108,31 +102,11 @@ def _with_lost_rows(lines: Sequence[_Line], factors: Mapping[str, Any]) -> Itera
 
 
 def _pointwise_evidence(reading: Summariser) -> Evidence:
-    known = column_names(reading.kind, reading.entries, at_points=True)
+    known = reading.names(at_points=True)
 
     @lru_cache(maxsize=_CELLS_KEPT)
     def values(index: int) -> dict[str, Any]:
         cell = reading.cells[index]
-        return {**dict.fromkeys(known), **cell.entry.settings, **cell.entry.labels, **pointwise.pointwise_columns(cell)}
+        return {**dict.fromkeys(known), **cell.entry.settings, **cell.entry.labels, **reading.at_points(cell)}
 
-    return Evidence(known, [entry.labels for entry in reading.entries], values, is_regression=True)
-
-
-def column_names(kind: str, entries: Sequence[Entry], at_points: bool) -> list[str]:
-    """What a claim may name, as far as is known before a run."""
-    if at_points and kind != "regression":
-        raise InputError("Only a regression study has points; drop `pointwise`.")
-    factors = dict.fromkeys(name for entry in entries for name in (*entry.labels, *entry.settings))
-    if at_points:
-        # A domain is stored as text, with two numbers for each input.
-        inputs = max(str(entry.settings["domain"]).count(",") + 1 for entry in entries) // 2
-        axes = ["x"] if inputs == 1 else ["x", *(f"x{j + 1}" for j in range(inputs))]
-        return [*pointwise.MEASURES, *axes, "true_value", "weight", "reps", "n_failed", *factors]
-    return [*summary_columns(kind, entries), *factors]
-
-
-def summary_columns(kind: str, entries: Sequence[Entry]) -> Sequence[str]:
-    """simstudy's own."""
-    if kind == "regression":
-        return regression.columns(*(entry.settings for entry in entries))
-    return list(Naming(entries[0].labels, ()).ours.values())
+    return Evidence(known, [entry.labels for entry in reading.entries], values, has_parts=reading.has_parts)

@@ -30,7 +30,7 @@ def replay(study: Study, replicate: int, where: str | None = None, seed: int = 0
     An exception propagates, so a debugger stops in your own code; `analyse=False` gives just the data.
     """
     plan = make_plan(study.cells, [whole("seed", seed, least=0)])
-    entry = one_entry(select(catalogue([{"cells": plan.cells}]), where))
+    entry = one_entry(select(catalogue([{"kind": study.kind, "cells": plan.cells}]), where))
     return replay_jobs([plan.jobs[key] for key in entry.keys], replicate, analyse)
 
 

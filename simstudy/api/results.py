@@ -2,8 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,20 +10,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis import regression, verdicts
+from simstudy.analysis import verdicts
 from simstudy.analysis.catalogue import Entry, catalogue
 from simstudy.analysis.cells import CellData, read_cells
 from simstudy.analysis.claims import Claim, as_claims
-from simstudy.analysis.measures import OPTIONS, Options
+from simstudy.analysis.measures import OPTIONS
 from simstudy.analysis.methods import OwnMeasures
 from simstudy.analysis.naming import naming_of
-from simstudy.analysis.pointwise import pointwise_columns
+from simstudy.analysis.parameters import ParameterSummariser, by_target, recorded_targets
+from simstudy.analysis.summariser import Summariser
 from simstudy.api.events import list_events, tally_events
 from simstudy.api.evidence import Judge
 from simstudy.api.frames import early, select, stacked
 from simstudy.api.repeats import NOT_REPRODUCIBLE, check_distinct, is_reproducible
 from simstudy.api.shards import shortfall
-from simstudy.api.summariser import Summariser
+from simstudy.api.tables import summariser_of
 from simstudy.engine.manifest import check_one_kind
 from simstudy.engine.versions import current, open_store
 from simstudy.errors import InputError, counted, one_of, unknown, whole
@@ -80,41 +80,33 @@ class Results:
     def _cells(self, pool: str | None, where: Where, columns: Sequence[str] | None = None) -> list[CellData]:
         return read_cells(self.store, self._entries(pool, where), columns)
 
-    def _reading(
+    def _summariser(
         self,
         pool: str | None = None,
         where: Where = None,
         measures: OwnMeasures | None = None,
-        **options: Any,
+        of_parameters: bool = False,
+        options: Mapping[str, Any] | None = None,
     ) -> Summariser:
-        for name in options:
+        for name in options or ():
             one_of("summary option", name, OPTIONS)
-        if self.kind == "regression" and (measures or options):
-            raise InputError(f"`{next(iter(options), 'measures')}` applies to users' studies, not to regression.")
-        stated = self.store.manifests[-1]["options"]
-        settings = Options(**stated | options, level_of_limits=stated.get("level"))
-        if self.kind != "regression":
-            settings = self._with_reference(settings)
-        return Summariser(self.store, self.kind, self._entries(pool, where), settings, measures)
+        if not of_parameters:
+            return summariser_of(self.kind)(self.store, self._entries(pool, where), options or {}, measures)
+        entries = by_target(self._entries(pool), self._targets)
+        return ParameterSummariser(self.store, entries and select(entries, where), options or {}, measures)
 
-    def _with_reference(self, options: Options) -> Options:
-        """By default it is the first method to appear anywhere, so that every cell has the same one."""
-        if options.reference is None:
-            return replace(options, reference=next(self._methods(), None))
-        if options.reference not in self._methods():
-            error = unknown("reference method", options.reference, dict.fromkeys(self._methods()))
-            log.warning("%s `relprec` is left empty.", error)
-        return options
+    @cached_property
+    def _targets(self) -> dict[str, list[str]]:
+        return recorded_targets(self.store, self._entries())
 
-    def _methods(self) -> Iterator[object]:
-        """Each cell's methods in turn. Cells are read only as far as this is."""
-        for cell in self._cells(None, None, ["method"]):
-            column = cell.stored(["method"]).get("method", np.empty(0))
-            yield from (name for name in pd.unique(column) if isinstance(name, str))
+    @property
+    def has_parameters(self) -> bool:
+        """Whether any cell recorded what `parameters()` needs."""
+        return any(self._targets.values())
 
     @cached_property
     def _summary(self) -> pd.DataFrame:
-        return self._reading().summary()
+        return self._summariser().table()
 
     def summary(
         self,
@@ -131,13 +123,24 @@ class Results:
         """
         if pool is None and where is None and not (measures or options):
             return self._summary.copy()
-        return self._reading(pool, where, measures, **options).summary()
+        return self._summariser(pool, where, measures, options=options).table()
+
+    @cached_property
+    def _parameters(self) -> pd.DataFrame:
+        return self._summariser(of_parameters=True).table()
+
+    def parameters(
+        self, pool: str | None = None, where: Where = None, measures: OwnMeasures | None = None, **options: Any
+    ) -> pd.DataFrame:
+        """One row per cell of a regression study and `target`: a parameter, or a function of the parameters."""
+        if pool is None and where is None and not (measures or options):
+            return self._parameters.copy()
+        return self._summariser(pool, where, measures, True, options).table()
 
     def pointwise(self, pool: str | None = None, where: Where = None) -> pd.DataFrame:
         """The measures of a regression study per cell and scored point."""
-        if self.kind != "regression":
-            raise InputError("Only a regression study has points; use `summary()`.")
-        return stacked((cell, pointwise_columns(cell)) for cell in self._cells(pool, where, ["ise"]))
+        summariser = self._summariser(pool, where)
+        return stacked((cell, summariser.at_points(cell)) for cell in self._cells(pool, where, ["ise"]))
 
     def replicates(
         self, where: Where = None, columns: Sequence[str] | None = None, *, first: int | None = None
@@ -171,16 +174,19 @@ class Results:
     def _events(self, kind: str, tally: bool) -> pd.DataFrame:
         if tally:
             return tally_events(self.store, self._entries(), kind)
-        columns = [kind] if self.kind == "regression" else None  # only a user's own rows have labels
+        columns = [kind] if summariser_of(self.kind).has_parts else None  # only a user's own rows have labels
         return list_events(self.store, self._entries(), kind, columns)
 
     def samples(self, where: Where = None) -> pd.DataFrame:
         """The first few fits of each cell of a regression study; each value is an array over the points."""
         return stacked((cell, _samples_with_points(cell)) for cell in self._cells(None, where))
 
+    def _judge(self, claims: Sequence[Claim]) -> Judge:
+        return Judge(lambda claim: self._summariser("seed", of_parameters=claim.parameters), claims)
+
     @cached_property
     def _verdicts(self) -> pd.DataFrame:
-        judge = Judge(self._reading("seed"), self.claims)
+        judge = self._judge(self.claims)
         rows = []
         for claim in judge.claims:
             try:
@@ -193,7 +199,7 @@ class Results:
         """One row per claim, pooled over seeds: the study's own claims, or those passed in."""
         if not claims:
             return self._verdicts.copy()
-        judge = Judge(self._reading("seed"), as_claims(claims))
+        judge = self._judge(as_claims(claims))
         return pd.DataFrame([judge.verdict(claim) for claim in judge.claims], columns=list(verdicts.COLUMNS))
 
     @cached_property
@@ -201,24 +207,25 @@ class Results:
         """What a reader of the tables should know."""
         notes = [_outdated(self.store), shortfall(self.store)]
         notes += [None if is_reproducible(self.store, self._entries()) else NOT_REPRODUCIBLE]
-        if self.kind == "regression" and any(cell.constants().get("on_design") for cell in self._cells(None, None)):
-            notes.append(
-                "Some cells are scored at the design's own points, where the mean variance of a least-squares fit "
-                "equals qσ²/n by construction: agreement with that formula there tests nothing."
-            )
-        if self.kind == "regression":
-            notes += regression.notes(self._cells(None, None))
-        return [note for note in notes if note]
+        return [*filter(None, notes), *self._summariser().notes()]
 
     def save_tables(self, folder: Folder) -> None:
-        """Write summary.csv, and verdicts.csv if there are claims. A run's own folder gets all of its cells' rows."""
+        """Write summary.csv; and parameters.csv and verdicts.csv, if there are any.
+
+        A run's own folder gets all of its cells' rows.
+        """
         is_part = self.store.has_others and Path(folder) in self.store.folders
         whole = Results(current(open_store([Path(folder)]))) if is_part else self
-        write_atomically(Path(folder, "summary.csv"), to_csv(whole._summary).encode())
-        if self.claims:
-            write_atomically(Path(folder, "verdicts.csv"), to_csv(self._verdicts).encode())
-        else:
-            Path(folder, "verdicts.csv").unlink(missing_ok=True)
+        tables = {
+            "summary.csv": whole._summary,
+            "parameters.csv": whole._parameters if whole.has_parameters else None,
+            "verdicts.csv": self._verdicts if self.claims else None,
+        }
+        for name, table in tables.items():
+            if table is not None:
+                write_atomically(Path(folder, name), to_csv(table).encode())
+            elif name == "verdicts.csv":  # they would be those of another run's claims
+                Path(folder, name).unlink(missing_ok=True)
 
     def plot(self, name: str | Sequence[str], **options: Any) -> "Figure":
         """One of the report's figures by name, or any measure against a factor: plot("coverage", x="n")."""

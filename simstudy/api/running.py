@@ -3,9 +3,11 @@
 import logging
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +16,12 @@ import numpy as np
 from simstudy.analysis.catalogue import Entry, catalogue, describe_labels
 from simstudy.analysis.cells import replicate_count
 from simstudy.analysis.claims import as_claims
-from simstudy.analysis.measures import Options
-from simstudy.analysis.precision import known_error
+from simstudy.analysis.parameters import ParameterSummariser, by_target, recorded_targets
+from simstudy.analysis.summariser import Summariser
 from simstudy.api.checks import check_targets
 from simstudy.api.repeats import NOT_REPRODUCIBLE, is_reproducible
 from simstudy.api.results import Folder, Results
-from simstudy.api.summariser import Summariser
+from simstudy.api.tables import summariser_of
 from simstudy.engine.backends import Resources, open_pool
 from simstudy.engine.cells import Job
 from simstudy.engine.manifest import Manifest, Plan, check_one_kind, make_manifest, make_plan, stamp
@@ -271,16 +273,26 @@ def _run_until(runner: Runner, plan: Plan, manifest: Manifest) -> None:
 
 
 def _precise(store: Store, manifest: Manifest, entries: Sequence[Entry]) -> Iterator[tuple[str, ...]]:
-    """The keys of the cells that have reached the MCSEs of `until`."""
-    reading = Summariser(store, manifest["kind"], entries, Options(**manifest["options"]))
-    shares = {reading.naming.of[name].mean for name in store.booleans if name in reading.naming.of}
-    for cell in reading.cells:
-        rows, until = reading.rows_of(cell), manifest["until"]
-        figures = [(row, name, row.measures[name]()) for row in rows for name in until if name in row.measures]
-        figures = [(row, name, estimate) for row, name, estimate in figures if not math.isnan(estimate.value)]
-        if manifest["kind"] != "regression" and not figures:
-            log.warning("No measure in `until` is defined for %s, so it stops there.", cell.entry.labels)
-        if all(
-            known_error(reading.kind, row, name, each, name in shares) <= until[name] for row, name, each in figures
-        ):
-            yield cell.entry.keys
+    """The keys of the cells that have reached the MCSEs of `until`.
+
+    A measure that only `parameters()` has is sought there. So are the others, if a claim is about that table.
+    """
+    if not entries:
+        return
+    until, summary = manifest["until"], summariser_of(manifest["kind"])(store, entries)
+    tables: list[tuple[Summariser, Iterable[str]]] = [(summary, until)]
+    is_claimed = any(claim.parameters for claim in as_claims(manifest["claims"]))
+    names = [name for name in until if is_claimed or name not in summary.columns]
+    if names and (targets := by_target(entries, recorded_targets(store, entries))):
+        tables.append((ParameterSummariser(store, targets), names))
+    met = defaultdict(list)
+    for table, wanted in tables:
+        for cell in table.cells:
+            for row, name in product(table.rows_of(cell), wanted):
+                if name in row.measures and math.isfinite((estimate := row.measures[name]()).value):
+                    met[cell.entry.keys].append(table.known_error(row, name, estimate) <= until[name])
+    for entry in entries:
+        if not (met[entry.keys] or summary.has_parts):
+            log.warning("No measure in `until` is defined for %s, so it stops there.", entry.labels)
+        if all(met[entry.keys]):
+            yield entry.keys

@@ -2,6 +2,7 @@
 
 import shutil
 import textwrap
+from collections.abc import Container
 from datetime import timedelta
 
 import pandas as pd
@@ -9,13 +10,25 @@ import pandas as pd
 from simstudy.analysis.catalogue import catalogue
 from simstudy.api.results import Results
 from simstudy.api.running import Invocation
+from simstudy.api.tables import summariser_of
 from simstudy.errors import counted
 from simstudy.report.tables import formatted, quiet_columns, text_rows
 
 _MOST_ROWS, _MOST_REASONS = 80, 10
 _LONGEST_LABEL = 28
 # What to keep when not everything fits, most wanted first. Users' own measures come second.
-_MOST_WANTED = ("n_failed", "n_capped", "imse", "imse_theory", "coverage", "var_ratio", "bias", "empse", "power")
+_MOST_WANTED = (
+    "n_failed",
+    "n_capped",
+    "true_value",
+    "imse",
+    "imse_theory",
+    "coverage",
+    "var_ratio",
+    "bias",
+    "empse",
+    "power",
+)
 _WANTED = (
     "failure_rate",
     "non_estimable",
@@ -27,9 +40,12 @@ _WANTED = (
     "var_estimated",
     "modelse",
     "mse",
+    "width",
 )
 _LEAST_WANTED = (
     "L",
+    "interval_score",
+    "width_median",
     "imse_exact",
     "imse_median",
     "var_estimated_median",
@@ -53,7 +69,7 @@ def print_wrapped(text: str, indent: str = "") -> None:
     print(textwrap.fill(text, _width(), initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False))
 
 
-def print_summary(table: pd.DataFrame) -> None:
+def print_summary(table: pd.DataFrame, unwanted: Container[str] = ()) -> None:
     """Factors that do not vary go in a heading, and the least needed columns are left out."""
     cells = formatted(table.head(_MOST_ROWS))
     factors = [name for name in table.columns[: table.columns.get_loc("reps") + 1] if name in cells]
@@ -66,7 +82,7 @@ def print_summary(table: pd.DataFrame) -> None:
         cells[name] = cells[name].map(_shortened)
     quiet = quiet_columns(table)
     measures = [name for name in cells if name not in (*factors, *quiet)]
-    kept = _those_that_fit(cells, labels, measures)
+    kept = _those_that_fit(cells, labels, [name for name in measures if name not in unwanted])
     print()
     print_rows(cells[[*labels, *kept]])
     omitted = []
@@ -111,9 +127,12 @@ def print_verdicts(verdicts: pd.DataFrame) -> None:
 def print_results(results: Results, table: pd.DataFrame | None = None) -> None:
     table = results.summary() if table is None else table
     print_summary(table)
+    if results.has_parameters:
+        print("\nParameters:")
+        print_summary(results.parameters(), (*_LEAST_WANTED, "mse", "power"))
     for note in results.notes:
         print_wrapped(f"Note: {note}")
-    with_method = results.kind != "regression"
+    with_method = not summariser_of(results.kind).has_parts
     if table["n_failed"].any():
         _print_tally("Failures", results.failures(tally=True), with_method)
     if "n_warned" in table and table["n_warned"].any():

@@ -25,6 +25,7 @@ from simstudy.store.columns import Columns
 from simstudy.store.reading import Store
 
 _STORED = ("estimate", "se", "lower", "upper")
+_ROUND_OFF = 1e-8  # relative to a true value
 _SQUARES = ("empse", "mse", "modelse", "relerror", "se2mean")  # their MCSE needs a fourth moment
 _OF_CHANCE = ("coverage", "becover", "power", "relerror")  # only round-off would decide them if nothing is random
 
@@ -65,13 +66,16 @@ class ParameterSummariser(Summariser):
         ids, events = cell.ids(), cell.stored(["failure", "warning"])
         failed, warned = (pd.notna(events.get(name, np.full(len(ids), None))) for name in ("failure", "warning"))
         numbers = _numbers(cell, target) | {"estimand": np.broadcast_to(true_value, len(ids))}
+        if is_exact := is_deterministic(cell):
+            scale = abs(true_value) or np.nanmax(np.abs(constants["true_values"]))
+            numbers = _without_round_off(numbers, _ROUND_OFF * scale)
         failed |= ~np.isfinite(numbers["estimate"])
         options = Options(level=float(constants["level"]), **self.options)
         groups = sort_outcomes(Outcomes({}, numbers, ids, failed, warned), options, paired)
         [row] = method_rows(groups, [], [], self._naming, self.own_measures)
 
         measures = dict(row.measures)
-        if is_deterministic(cell):
+        if is_exact:
             measures = {name: partial(_exact, measure) for name, measure in measures.items()}
             measures |= dict.fromkeys(_OF_CHANCE, lambda: UNDEFINED)
         elif constants["heavy_tails"]:
@@ -117,6 +121,11 @@ def _numbers(cell: CellData, target: str) -> Columns:
         for role, sign in (("lower", -1), ("upper", 1)):
             numbers[role] = np.where(is_given, numbers[role], numbers["estimate"] + sign * half_width)
     return numbers
+
+
+def _without_round_off(numbers: Columns, tolerance: float) -> Columns:
+    ideal = dict.fromkeys(numbers, numbers["estimand"]) | {"se": np.zeros(1)}
+    return {role: np.where(abs(each - ideal[role]) <= tolerance, ideal[role], each) for role, each in numbers.items()}
 
 
 def _exact(measure: Callable[[], Estimate]) -> Estimate:

@@ -13,12 +13,11 @@ _UNDECIDED, _CONTRADICTED = 3, 4  # exit statuses of `verify`
 
 def summary(options: argparse.Namespace) -> int:
     results = load(options.folders)
-    table = results.summary(options.pool, options.where)
     if options.export:
-        export(table, options.export)
+        export(results.summary(options.pool, options.where), options.export)
     if options.csv:
-        options.csv.write_text(to_csv(table), encoding="utf-8")
-    terminal.print_results(results, table)
+        options.csv.write_text(to_csv(results.summary(options.pool, options.where)), encoding="utf-8")
+    terminal.print_results(results, options.pool, options.where)
     return 0
 
 

@@ -3,6 +3,7 @@
 import shutil
 import textwrap
 from collections.abc import Container
+from contextlib import suppress
 from datetime import timedelta
 
 import pandas as pd
@@ -11,7 +12,7 @@ from simstudy.analysis.catalogue import catalogue
 from simstudy.api.results import Results
 from simstudy.api.running import Invocation
 from simstudy.api.tables import summariser_of
-from simstudy.errors import counted
+from simstudy.errors import InputError, counted
 from simstudy.report.tables import formatted, quiet_columns, text_rows
 
 _MOST_ROWS, _MOST_REASONS = 80, 10
@@ -124,12 +125,13 @@ def print_verdicts(verdicts: pd.DataFrame) -> None:
         print_wrapped(row.reason, " " * 14)
 
 
-def print_results(results: Results, table: pd.DataFrame | None = None) -> None:
-    table = results.summary() if table is None else table
+def print_results(results: Results, pool: str | None = None, where: str | None = None) -> None:
+    table = results.summary(pool, where)
     print_summary(table)
-    if results.has_parameters:
+    with suppress(InputError):  # these cells recorded none
+        parameters = results.parameters(pool, where)
         print("\nParameters:")
-        print_summary(results.parameters(), (*_LEAST_WANTED, "mse", "power"))
+        print_summary(parameters, (*_LEAST_WANTED, "mse", "power"))
     for note in results.notes:
         print_wrapped(f"Note: {note}")
     with_method = not summariser_of(results.kind).has_parts

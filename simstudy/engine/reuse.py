@@ -157,6 +157,8 @@ def _places(cell: Listing) -> list[tuple[Any, ...]]:
 
 def _objection(old: _Candidate, cell: Listing, manifest: Manifest, store: Store, prints: Fingerprints) -> str | None:
     """Why a candidate cannot be kept, as far as that is known without running anything."""
+    if reason := old.cell.get("outdated"):
+        return str(reason)
     before = dict(prints.roles(old.cell))
     for role, name in prints.roles(cell):
         if role in before and (change := prints.edit(before[role], name, role, cell)):

@@ -22,6 +22,8 @@ def migrate(store: Store) -> Store:
     extended = {cell["name"] for each in store.manifests if each["format"] > 1 for cell in each["cells"]}
     for manifest in old:
         cells = [each for cell in manifest["cells"] for each in _listings(cell, methods.get(cell["key"]), extended)]
+        if manifest["kind"] == "regression":
+            cells = [cell | {"outdated": "they were stored without the widths of their intervals"} for cell in cells]
         code = {name: _graph(parts) for name, parts in manifest["code"].items()}
         manifest |= {"run": "", "timeout": None, "superseded": [], "witnesses": {}}
         manifest |= {"code": code, "cells": cells}

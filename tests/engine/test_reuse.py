@@ -362,9 +362,17 @@ def test_stores_of_every_format_are_extended(tmp_path, format_, name):
     expected = ss.run(study, 30, n_jobs=1).summary()
     results = ss.run(study, 30, n_jobs=1, out=tmp_path)
     if "Python" not in results.account:  # a fingerprint holds for one version of Python
-        assert stored(tmp_path) - before == (2 * 10 if name == "curves" else 4 * 10 + 2 * 30)
+        curves = 2 * (30 if format_ == "format-1" else 10)  # format 1 has no widths to add to
+        assert stored(tmp_path) - before == (curves if name == "curves" else 4 * 10 + 2 * 30)
     for found in (results, ss.load(tmp_path)):
         pd.testing.assert_frame_equal(found.summary(), expected, rtol=1e-9)
+
+
+def test_extending_one_cell_of_format_1_leaves_the_others_current(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "stores" / "format-1" / "curves", tmp_path, dirs_exist_ok=True)
+    results = ss.run(ss.regression_study(n=30, points=9, grid={"sigma": [1]}), 30, n_jobs=1, out=tmp_path)
+    assert "without the widths" in results.account
+    assert ss.load(tmp_path).summary().set_index("sigma")["reps"].to_dict() == {0.5: 20, 1: 30}
 
 
 def test_a_store_of_format_1_that_does_not_recompute_is_superseded(tmp_path):

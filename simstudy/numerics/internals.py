@@ -84,13 +84,36 @@ def doubles_at(typing: Any, address: Any) -> Any:
     return _DOUBLES(types.int64), generate
 
 
+def _call_at(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    kind = ir.FunctionType(ir.VoidType(), [each.type for each in arguments[1:]])
+    builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
+    return context.get_dummy_value()
+
+
 @intrinsic
 def fill_at(typing: Any, address: Any, values: Any, theta: Any, column: Any, n: Any) -> Any:
     """Call the C function at an address."""
+    return types.void(types.int64, *FILL_SIGNATURE.args), _call_at
+
+
+@intrinsic
+def kernel_at(typing: Any, address: Any, theta: Any, x: Any, shape: Any, out: Any) -> Any:
+    """Call the kernel at an address, which is how one kernel calls another. The arrays are C-ordered."""
+    return types.void(types.int64, theta, x, shape, out), _call_at
+
+
+@intrinsic
+def column_at(typing: Any, address: Any, length: Any) -> Any:
+    """The doubles at an address as an array (length, 1). A kernel cannot call `carray`."""
+    kind = types.Array(types.float64, 2, "C", readonly=True)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(ir.VoidType(), [each.type for each in arguments[1:]])
-        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
-        return context.get_dummy_value()
+        array = context.make_array(kind)(context, builder)
+        data = builder.inttoptr(arguments[0], context.get_value_type(_DOUBLES))
+        one, size = (context.get_constant(types.intp, each) for each in (1, 8))
+        context.populate_array(
+            array, data=data, shape=[arguments[1], one], strides=[size, size], itemsize=size, meminfo=None
+        )
+        return array._getvalue()
 
-    return types.void(types.int64, *FILL_SIGNATURE.args), generate
+    return kind(types.int64, types.int64), generate

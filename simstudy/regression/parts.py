@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from simstudy.engine.describe import describe
 from simstudy.engine.fingerprint import holds_code
 from simstudy.errors import InputError, unknown
-from simstudy.intervals import bootstrap, calibrated, conformal, delta, ensemble, hc0, hc1, hc2, hc3, model_std
+from simstudy.intervals import bootstrap, calibrated, conformal, delta, ensemble, hc0, hc1, hc2, hc3, model_std, profile
 from simstudy.intervals.function import OFFERED, UsersFunction
 from simstudy.models import bases, estimator, formula, network, spline
 from simstudy.regression import designs, noises, truths
@@ -57,6 +57,7 @@ BUILT_IN: dict[str, dict[str, type]] = {
         "hc2": hc2.HC2,
         "hc3": hc3.HC3,
         "bootstrap": bootstrap.Bootstrap,
+        "profile": profile.Profile,
         "calibrated": calibrated.Calibrated,
         "ensemble": ensemble.Ensemble,
         "conformal": conformal.Conformal,

@@ -1,0 +1,3 @@
+# Profile-likelihood limits
+_target_: simstudy.intervals.profile.Profile
+scale: null  # unbiased, or known

@@ -28,6 +28,7 @@ class Conformal(Method):
 
     holdout: float = 0.5
     title: ClassVar[str] = "split conformal prediction"
+    keeps_estimate: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -35,6 +35,7 @@ class UsersFunction(Method):
     """
 
     function: Callable[..., Any]
+    keeps_estimate: ClassVar[bool] = False
 
     def check(self, question: Question) -> None:
         if question.is_fit:

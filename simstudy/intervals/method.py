@@ -131,6 +131,7 @@ class Method:
     null_space: str = "infinite"
     title: ClassVar[str] = "your own method"  # as in "intervals by the delta method"
     needs_residuals: ClassVar[bool] = False
+    keeps_estimate: ClassVar[bool] = True  # it is surely the model's own fit to all the data
 
     def __post_init__(self) -> None:
         one_of("method.null_space", self.null_space, ["infinite", "drop"])

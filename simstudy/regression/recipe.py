@@ -92,7 +92,7 @@ class Regression:
         truth, (centre, trials) = mechanism.values(points.x), self._centre(fitter, design, signal)
         centre = np.where(np.isfinite(centre), centre, truth)
         exact = np.nan
-        if isinstance(fitter, OnDesign) and design is not None:
+        if isinstance(fitter, OnDesign) and design is not None and self.method.keeps_estimate:
             exact = exact_imse(fitter.smoother, mechanism, design, centre - truth, points.weights)
         floor, estimands = round_off(target.y, target.weights), self.estimands
         model, targets, true_values = self.model, None, np.empty(0)

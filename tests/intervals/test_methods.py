@@ -21,7 +21,7 @@ def at_points(covariance):
     return np.einsum("mi,ij,mj->m", powers(POINTS), covariance, powers(POINTS))
 
 
-@pytest.mark.parametrize("method", ["hc0", "hc3"])
+@pytest.mark.parametrize("method", ["hc0", "hc1", "hc2", "hc3"])
 @pytest.mark.parametrize("weights", [1.0, 1 / (1 + X)], ids=["plain", "weighted"])
 @pytest.mark.parametrize("model", [f"y ~ {PARABOLA}", "polynomial", lambda x, a, b, c: a + b * x + c * x**2])
 def test_sandwiches_in_fits(method, weights, model):
@@ -31,7 +31,7 @@ def test_sandwiches_in_fits(method, weights, model):
     assert_allclose(fit.predict(POINTS)["se"] ** 2, at_points(theirs.cov_params()), rtol=1e-6)
 
 
-@pytest.mark.parametrize("method", ["hc0", "hc3"])
+@pytest.mark.parametrize("method", ["hc0", "hc1", "hc2", "hc3"])
 def test_a_nonlinear_sandwich_is_that_of_the_tangent_model(method):
     fit = ss.fit("y ~ a*exp(-k*x)", DATA, {"a": 1, "k": 1}, method=method)
     a, k = fit.params["estimate"]
@@ -60,13 +60,26 @@ def test_the_bootstrap_depends_on_its_seed_and_not_on_row_order():
 @pytest.mark.parametrize("model", [{"name": "polynomial"}, {"name": "formula", "expr": PARABOLA}])
 @pytest.mark.parametrize(
     ("method", "kind", "tolerance"),
-    [("hc0", "HC0", 1e-6), ("hc3", "HC3", 1e-6), ({"name": "bootstrap", "resamples": 5000}, "HC2", 0.08)],
+    [*((f"hc{j}", f"HC{j}", 1e-6) for j in range(4)), ({"name": "bootstrap", "resamples": 5000}, "HC2", 0.08)],
 )
 def test_methods_in_studies(design, model, method, kind, tolerance):
     settings = {"truth": "quadratic", "domain": [0, 3], "noise": "heteroscedastic", "n": 30, "points": list(POINTS)}
-    study = ss.regression_study(design=design, model=model, method=method, **settings)
-    found = ss.run(study, reps=3, n_jobs=1, progress=False).replicates()["var_estimated"]
+    study = ss.regression_study(design=design, model=model, method=method, parameters=True, **settings)
+    found = ss.run(study, reps=3, n_jobs=1, progress=False).replicates()
     for replicate in range(3):
         data = ss.replay(study, replicate).data
         covariance = sm.OLS(data["y"], powers(data["x"])).fit(cov_type=kind).cov_params()
-        assert_allclose(found[replicate], at_points(covariance).mean(), rtol=tolerance)
+        assert_allclose(found["var_estimated"][replicate], at_points(covariance).mean(), rtol=tolerance)
+        errors = found.loc[replicate, ["se[b0]", "se[b1]", "se[b2]"]].to_numpy(float)
+        assert_allclose(errors**2, np.diag(covariance), rtol=tolerance)
+
+
+def test_the_linear_bootstrap_gives_what_its_refits_would():
+    def replicates(model, **more):
+        study = ss.regression_study(truth="quadratic", n=30, points=5, model=model, method="bootstrap", **more)
+        return ss.run(study, reps=4, n_jobs=1, progress=False).replicates()
+
+    derive, columns = {"square": "b2^2"}, ["width", "se[b0]", "se[b2]", "se[square]"]
+    refitted = replicates({"name": "formula", "expr": PARABOLA}, derive=derive)
+    assert_allclose(replicates("polynomial", parameters=True)[columns[:3]], refitted[columns[:3]], rtol=1e-6)
+    assert_allclose(replicates("polynomial", parameters=True, derive=derive)[columns], refitted[columns], rtol=1e-6)

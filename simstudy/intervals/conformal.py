@@ -50,7 +50,9 @@ class Conformal(Method):
             )
 
     def cost(self, question: Question, points: int) -> float:
-        return 3  # the replicates share no factorisation
+        """Even on a fixed design, the replicates share no factorisation."""
+        alone, shared = (question.model.seconds_per_fit(question.n, question.inputs, each) for each in (True, False))
+        return 2 * alone / shared if alone and shared else 2
 
     def fit(self, problem: Problem, batch: Batch) -> Fits:
         held_out = shuffled(batch, "conformal")[:, : self._held_out(batch.y.shape[1])]

@@ -7,9 +7,10 @@ import numpy as np
 from simstudy.intervals.method import Intervals, Problem
 from simstudy.models import selection
 from simstudy.models.linear import LinearModel
-from simstudy.models.model import Batch
+from simstudy.models.model import Batch, Model, Setting
+from simstudy.models.nonlinear import NonlinearModel
 from simstudy.numerics.arrays import Array, Integers
-from simstudy.numerics.fits import Fits, VarianceRule
+from simstudy.numerics.fits import NOT_FINITE, Fits, VarianceRule
 
 VALUES_AT_ONCE = 2**20
 _FOLDS = 10
@@ -61,31 +62,42 @@ def fit_without(problem: Problem, batch: Batch, left_out: Integers) -> tuple[Fit
         assert fits.detail
         return fits, y - np.take_along_axis(batch.take(training.y) - fits.detail.residuals, left_out, axis=1)
     designs = np.asarray(problem.setting.x)[None] if batch.x is None else batch.take(batch.x)
-    return fits, y - _curves(problem, training, fits, np.take_along_axis(designs, left_out[..., None], axis=1))
+    return fits, _residuals(problem, training, fits, np.take_along_axis(designs, left_out[..., None], axis=1), y)
 
 
 @np.errstate(all="ignore")
-def _curves(problem: Problem, batch: Batch, fits: Fits, x: Array) -> Array:
-    """Each fit's values (B, k) at its own x (B, k, d)."""
-    setting, values = problem.setting, np.full(x.shape[:2], np.nan)
-    domain = setting.target.domain
+def _residuals(problem: Problem, batch: Batch, fits: Fits, x: Array, y: Array) -> Array:
+    """y (B, k) less each fit's values at its own x (B, k, d)."""
+    setting, residuals = replace(problem.setting, points=problem.setting.points[:1]), np.full(y.shape, np.nan)
     for candidate in selection.candidates(problem.model):
-        rows, theta = np.arange(len(x)), fits.theta
-        if fits.selected_size is not None:  # a selection keeps no θ
-            rows = rows[fits.selected_size == candidate.size]
-            if len(rows):
-                theta = candidate.bind(replace(setting, points=setting.points[:1]))(replace(batch, lean=False)).theta
-        model = candidate.as_fitted(domain, setting.n)[0]
-        if not isinstance(model, LinearModel):
-            for row in rows:
-                values[row] = model.values(theta[row], x[row], domain)
+        rows, theta = np.flatnonzero(fits.status != NOT_FINITE), fits.theta
+        if fits.selected_size is not None:
+            rows = rows[fits.selected_size[rows] == candidate.size]
+        if not len(rows):
             continue
-        step = max(1, VALUES_AT_ONCE // (x.shape[1] * max(theta.shape[1], 1)))
-        for some in (rows[first : first + step] for first in range(0, len(rows), step)):
-            basis = model.basis(x[some].reshape(-1, x.shape[2]), domain).reshape(-1, len(some), x.shape[1])
-            # Term by term, as the order of a matrix product's sums would depend on how many rows there are.
-            values[some] = sum(term * weight[:, None] for term, weight in zip(basis, theta[some].T, strict=True))
-    return values
+        if fits.selected_size is not None:  # a selection keeps no θ
+            theta = candidate.bind(setting)(replace(batch, lean=False)).theta
+        model = candidate.as_fitted(setting.target.domain, setting.n)[0]
+        step = max(1, VALUES_AT_ONCE // (y.shape[1] * theta.shape[1]))
+        for some in np.split(rows, range(step, len(rows), step)):
+            residuals[some] = _residuals_at(model, setting, theta[some], x[some], y[some])
+    return residuals
+
+
+def _residuals_at(model: Model, setting: Setting, theta: Array, x: Array, y: Array) -> Array:
+    domain, residuals, unsettled = setting.target.domain, np.empty(y.shape), np.arange(len(y))
+    if isinstance(model, LinearModel):
+        basis = model.basis(x.reshape(-1, x.shape[2]), domain).reshape(-1, *y.shape)
+        # Term by term, as the order of a matrix product's sums would depend on how many rows there are.
+        return y - sum(term * weight[:, None] for term, weight in zip(basis, theta.T, strict=True))
+    if isinstance(model, NonlinearModel):  # a fit that takes no step evaluates a whole batch in compiled code
+        fitter = replace(model, max_iter=0).bind(replace(setting, n=y.shape[1], x=None, root_weights=None))
+        fits = fitter(Batch(y, x=x, start=theta, detail=True))
+        assert fits.detail
+        residuals, unsettled = fits.detail.residuals, unsettled[fits.status == NOT_FINITE]
+    for row in unsettled:
+        residuals[row] = y[row] - model.values(theta[row], x[row], domain)
+    return residuals
 
 
 def cross_fitted_residuals(problem: Problem, batch: Batch) -> Array:

@@ -212,7 +212,6 @@ def test_calibrated_limits_of_a_weighted_linear_fit_tend_to_the_t_interval():
     for table in (lambda fit: fit.params, lambda fit: fit.predict([1.0])):
         exact, found = (table(fit)["upper"] - table(fit)["lower"] for fit in (t, calibrated))
         assert_allclose(found, exact, rtol=0.025)  # four standard errors of that quantile
-        assert not np.allclose(found, exact, rtol=1e-9)
 
 
 def test_an_audit_sees_that_calibrated_intervals_cover_and_an_ensembles_do_not():

@@ -11,6 +11,7 @@ from hydra.utils import instantiate
 from simstudy.cli.composer import plain_errors
 from simstudy.errors import InputError, one_of
 
+_CURVE = "simstudy.models.function.CurveFunction"
 _HYDRAS_KEYS = ("_target_", "_partial_", "_convert_", "_recursive_", "_args_")
 
 
@@ -59,7 +60,10 @@ def _arguments_of(node: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
 def part_of(node: Mapping[str, Any]) -> dict[str, Any]:
     """A part as the Python layer takes it. Its `_args_` become the options that they stand for."""
     target = find(node["_target_"])
-    positional, options = _arguments_of(without_nulls(node))
+    node = without_nulls(node)
+    if "function" in node and node["_target_"] == _CURVE:  # it is named, not called
+        node["function"] = function_of(node["function"])
+    positional, options = _arguments_of(node)
     if not positional:
         return {"_target_": target, **options}
     label = {"name": options.pop("name")} if "name" in options else {}

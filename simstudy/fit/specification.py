@@ -14,10 +14,10 @@ from simstudy.expressions import names
 from simstudy.files.table import Table, loosely
 from simstudy.fit.observations import select
 from simstudy.fit.predictors import Predictors, WholeColumn, predictors_of
-from simstudy.models.calling import Adapted
+from simstudy.models.calling import named_arguments
 from simstudy.models.estimator import Estimator
 from simstudy.models.formula import Formula
-from simstudy.models.function import Function
+from simstudy.models.function import CurveFunction, Function
 from simstudy.regression.parts import BUILT_IN, build_part
 
 _EXAMPLE = "`rate ~ Vm*conc/(K+conc)`"
@@ -140,7 +140,7 @@ def _sides(formula: str) -> tuple[str, str]:
         left, right = formula[: tildes[0]].strip(), formula[tildes[0] + 1 :].strip()
         if left and right:
             return left, right
-    models = ", ".join(name for name in BUILT_IN["model"] if name != "formula")
+    models = ", ".join(name for name in BUILT_IN["model"] if name not in ("formula", "function"))
     raise InputError(f"Write the model as response ~ expression, such as {_EXAMPLE}, or name one of {models}.")
 
 
@@ -197,67 +197,10 @@ def _neither(name: str, columns: list[str], start: Mapping[str, float]) -> Input
 
 
 def _function(function: Callable[..., Any], request: Request, table: Table) -> Specification:
-    """The function takes its inputs first. An argument with a default is fitted only if it has a start."""
-    start, arguments = request.start, _arguments(function)
-    named = [each for each in arguments if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-    inputs = request.inputs or _function_inputs([each.name for each in named], start, table)
-    kinds = {each.kind for each in arguments}
-    takes_any = inspect.Parameter.VAR_KEYWORD in kinds
-    takes_more = inspect.Parameter.VAR_POSITIONAL in kinds and not takes_any
-    stacks_inputs = any(each.name in (start or ()) for each in named[1 : len(inputs)]) or (
-        takes_more and len(named) == 1 < len(inputs)
-    )
-    rest = named[1 if stacks_inputs else len(inputs) :]
-    offered = [each.name for each in rest]
-    needed = [each.name for each in rest if each.default is each.empty]
-    if takes_more and not (needed or start):
-        raise InputError("The function does not name its parameters; list them in `start`, in the order it takes them.")
-    if not (inputs and (needed or start)):
-        raise InputError("The function must name its inputs and then its parameters, as in f(x, a, b).")
-    if start is not None:
-        for name in needed:
-            if name not in start:
-                raise InputError(f"The function's `{name}` has no start; give it one, or list it in `x` as an input.")
-        for name in start:
-            if name not in offered and not takes_any and not takes_more:
-                raise unknown("parameter", name, offered)
-    fitted = tuple(start or needed)
-    by_position = _by_position(rest, fitted, [name for name in fitted if takes_more and name not in offered])
-    called = Adapted(function, by_position, stacks_inputs) if by_position or stacks_inputs else function
-    model = Function(function=called, names=fitted, **_settings(request))
-    for name in request.bounds or ():
-        if name not in model.names:
-            raise unknown("parameter", name, model.names)
-    model.limits(len(inputs))  # checks the start and the bounds
+    named = [each.name for each in named_arguments(function)]
+    inputs = request.inputs or _function_inputs(named, request.start, table)
+    model = CurveFunction(function=function, **_settings(request)).of_inputs(len(inputs))
     return _described(getattr(function, "__name__", "function"), model, inputs, request, table)
-
-
-def _arguments(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """A ufunc, such as `numba.vectorize` makes, takes no names, and may show none."""
-    kind = inspect.Parameter
-    try:
-        arguments = list(inspect.signature(function).parameters.values())
-    except ValueError:
-        arguments = []
-    if not hasattr(function, "nin") and arguments:
-        return arguments
-    if arguments and not isinstance(function, np.ufunc) and arguments[0].kind != kind.VAR_POSITIONAL:
-        return [each.replace(kind=kind.POSITIONAL_ONLY) for each in arguments]
-    return [kind("x", kind.POSITIONAL_ONLY), kind("parameters", kind.VAR_POSITIONAL)]
-
-
-def _by_position(named: list[inspect.Parameter], fitted: tuple[str, ...], unnamed: list[str]) -> tuple[str, ...]:
-    """The parameters that cannot be passed by name, in the function's order; those for its `*args` come last."""
-    order = [
-        each.name for each in named if each.kind == each.POSITIONAL_ONLY or (unnamed and each.kind != each.KEYWORD_ONLY)
-    ] + unnamed
-    given = tuple(name for name in order if name in fitted)
-    for name in order[: len(given)]:
-        if name not in fitted:
-            raise InputError(
-                f"The function takes `{name}` by position, before others that are fitted; give it a start."
-            )
-    return given
 
 
 def _function_inputs(arguments: list[str], start: Mapping[str, float] | None, table: Table) -> list[str]:
@@ -275,6 +218,8 @@ def _built_in(request: Request, table: Table) -> Specification:
     name = choice.get("name") if isinstance(choice, Mapping) else choice
     if name == "formula" or isinstance(choice, Formula):
         raise InputError(f"Give the formula itself, such as {_EXAMPLE}.")
+    if name == "function" or isinstance(choice, CurveFunction):
+        raise InputError("Give the function itself, as in fit(f, data, start).")
     if request.start or request.bounds:
         raise InputError("`start` and `bounds` belong to formulas and functions; drop them.")
     if name == "mlp":

@@ -226,7 +226,18 @@ class FunctionBasis(SizedBasis):
         return self.size
 
     def basis(self, x: Array, domain: Array) -> Array:
-        values = np.asarray(self.function(as_users_x(x), self.size), float)
+        try:
+            values = np.asarray(self.function(as_users_x(x), self.size), float)
+        except (TypeError, ValueError, IndexError) as error:
+            raise not_a_basis(self.function, f"this one raised {type(error).__name__} ({error})") from error
         if values.shape != (len(x), self.size):
-            raise InputError(f"The basis must have shape (n, size) = {len(x), self.size}, not {values.shape}.")
+            raise not_a_basis(self.function, f"it must have shape {len(x), self.size}, not {values.shape}")
         return values.T
+
+
+def not_a_basis(function: Callable[..., object], fault: str) -> InputError:
+    name = getattr(function, "__name__", "f")
+    return InputError(
+        f"A bare function as `model` is a basis(x, size) that returns (n, size), and {fault}; for a curve, write "
+        f'model={{"name": "function", "function": {name if name.isidentifier() else "f"}, "start": {{...}}}}.'
+    )

@@ -1,14 +1,14 @@
 """A kernel for a function that can only be called: its derivatives come from differences.
 
-The function is always given its whole column of N rows. The kernel's x holds positions in that column, and it
-hands the solver those rows of the result.
+A function that may use its whole column of N rows is always given all of it. The kernel's x then holds positions in
+that column, and it hands the solver those rows of the result. One that is known to be row-wise is given x itself.
 """
 
 import ctypes
 import inspect
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any
 
@@ -29,6 +29,7 @@ _ROOT_EPS = 2.0**-26
 NO_VALUE = (ArithmeticError, ValueError, RuntimeError, IndexError, AssertionError, MemoryError, Warning)
 
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # Python finds θ and the column in its own arrays
+_ROWS_CALLBACK = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int64)
 
 
 def five_point(function: Callable[[Array], Any], theta: Array, j: int, step: float) -> tuple[Array, Array]:
@@ -79,6 +80,10 @@ def _without_noise(jacobian: Array) -> Array:
     return jacobian if is_real.all() else lengths * ((left * (singular * is_real)) @ right)
 
 
+class _StoppedShort(InputError):
+    """Too few values, which is how an ODE solver says that it gave up at these parameters."""
+
+
 @dataclass(frozen=True)
 class OnColumn:
     """θ ↦ `function(*column.T, **θ)`, for one column (N, d)."""
@@ -92,7 +97,8 @@ class OnColumn:
         """The values (N,). The function gets a copy of the column, which it may change."""
         values = self.function(*self.column.T.copy(), **dict(zip(self.names, theta, strict=True)))
         if np.shape(values) not in ((), (len(self.column),)):
-            raise InputError(f"The function must give one number per row, not an array of shape {np.shape(values)}.")
+            fault = _StoppedShort if np.ndim(values) == 1 and len(values) < len(self.column) else InputError
+            raise fault(f"The function must give one number per row, not an array of shape {np.shape(values)}.")
         return np.broadcast_to(np.array(values, float), len(self.column))
 
     def values(self, theta: Array) -> Array:
@@ -100,6 +106,8 @@ class OnColumn:
         try:
             if (self.bounds[0] <= theta).all() and (theta <= self.bounds[1]).all():
                 return self.call(theta)
+        except _StoppedShort:
+            pass
         except InputError:
             raise
         except NO_VALUE:
@@ -180,10 +188,44 @@ def _python_fill(
                 values[...] = function(*map(copy, inputs), **dict(zip(names, map(read, positions), strict=True)))
         except BaseException as error:
             values[...] = np.nan
-            if isinstance(error, InputError) or not isinstance(error, NO_VALUE):
-                faults.append(error)
+            _note_fault(error, faults)
 
     return fill
+
+
+def differenced_by_rows(curve: OnColumn, steps: Array | None) -> Compiled:
+    """As `differenced`, for a row-wise function, whose kernel takes any x (d, n) in place of the curve's column."""
+    p, d = len(curve.names), curve.column.shape[1]
+    state = np.array([np.zeros(p), np.zeros(p) if steps is None else steps, *curve.bounds, np.zeros(p)])
+    faults: list[BaseException] = []
+
+    def fill(out: int, _: int, x: int, n: int) -> None:
+        """The values at θ; or, without steps, all the rows of `out`, whose length the kernel has left in the state."""
+        rows = _view(out, p + 1, int(state[4, 0]))[:, :n] if steps is None else _view(out, 1, n)
+        try:
+            if faults:
+                rows[...] = np.nan
+            elif steps is None:
+                rows[...] = replace(curve, column=_view(x, d, n).T).linearised(state[0].copy())
+            else:
+                rows[...] = curve.function(*_view(x, d, n).copy(), **dict(zip(curve.names, state[0], strict=True)))
+        except BaseException as error:
+            rows[...] = np.nan
+            _note_fault(error, faults)
+
+    native = None if steps is None else native_fill(curve.function, curve.names, d)
+    pointer = native.ctypes if native else _ROWS_CALLBACK(fill)
+    shape = ctypes.cast(pointer, ctypes.c_void_p).value or 0, state.ctypes.data, int(steps is not None)
+    return Compiled(_rows_kernel(), p, shape, bounds=curve.bounds, memory=(native, pointer, state), faults=faults)
+
+
+def _view(address: int, rows: int, length: int) -> Array:
+    return np.ndarray((rows, length), buffer=(ctypes.c_double * (rows * length)).from_address(address))
+
+
+def _note_fault(error: BaseException, faults: list[BaseException]) -> None:
+    if isinstance(error, InputError) or not isinstance(error, NO_VALUE):
+        faults.append(error)
 
 
 def _takes_in_order(function: Callable[..., Any], names: tuple[str, ...], inputs: int) -> bool:
@@ -229,6 +271,42 @@ def _row(address: int, i: int, length: int) -> Any:
     return doubles_at(address + 8 * i * length)
 
 
+@jit_merged
+def _forward_differences(
+    fill: int, theta: Array, state_at: int, column_at: int, n: int, rows_at: int, length: int
+) -> None:
+    """Fill the first n entries of p rows of that `length` with slopes, given the values in the row after them."""
+    p = len(theta)
+    at, steps, values = _row(state_at, 0, p), _row(state_at, 1, p), _row(rows_at, p, length)
+    lower, upper = _row(state_at, 2, p), _row(state_at, 3, p)
+    for j in range(p):
+        step = max(steps[j], 1e-13 * abs(at[j])) if steps[j] else _ROOT_EPS * (abs(at[j]) if at[j] else 1.0)
+        at[j] = at[j] + step if at[j] + step <= upper[j] else max(at[j] - step, lower[j])
+        slopes, per_step = _row(rows_at, j, length), 1.0 / (at[j] - theta[j])
+        fill_at(fill, slopes, at, doubles_at(column_at), n)
+        at[j] = theta[j]
+        for t in range(n):
+            slopes[t] = (slopes[t] - values[t]) * per_step
+
+
+@cache
+def _rows_kernel() -> Kernel:
+    return kernel(_by_differences_on_rows, exact=True)
+
+
+def _by_differences_on_rows(theta: Array, x: Array, shape: Integers, out: Array) -> None:
+    """`shape` is from `differenced_by_rows`."""
+    fill, state_at, is_forward = shape
+    p, n, length = len(theta), x.shape[1], out.shape[1]
+    at, x_at, out_at = _row(state_at, 0, p), numba.int64(x.ctypes.data), numba.int64(out.ctypes.data)
+    for j in range(p):
+        at[j] = theta[j]
+    _row(state_at, 4, p)[0] = length
+    fill_at(fill, _row(out_at, p if is_forward else 0, length), at, doubles_at(x_at), n)
+    if is_forward:
+        _forward_differences(fill, theta, state_at, x_at, n, out_at, length)
+
+
 @cache
 def _kernel() -> Kernel:
     return kernel(_by_differences, exact=True)
@@ -238,22 +316,15 @@ def _by_differences(theta: Array, x: Array, shape: Integers, out: Array) -> None
     """`shape` is from `differenced`. The rows at the last θ are kept, since a fit ends by asking for them again."""
     fill, state_at, rows_at, column_at, n, is_forward = shape
     p = len(theta)
-    at, steps, values = _row(state_at, 0, p), _row(state_at, 1, p), _row(rows_at, p, n)
-    lower, upper = _row(state_at, 2, p), _row(state_at, 3, p)
+    at, values = _row(state_at, 0, p), _row(rows_at, p, n)
     is_new = False
     for j in range(p):
         is_new |= at[j] != theta[j]
         at[j] = theta[j]
     if is_new:
         fill_at(fill, values, at, doubles_at(column_at), n)
-    for j in range(p if is_new and is_forward else 0):
-        step = max(steps[j], 1e-13 * abs(at[j])) if steps[j] else _ROOT_EPS * (abs(at[j]) if at[j] else 1.0)
-        at[j] = at[j] + step if at[j] + step <= upper[j] else max(at[j] - step, lower[j])
-        slopes, per_step = _row(rows_at, j, n), 1.0 / (at[j] - theta[j])
-        fill_at(fill, slopes, at, doubles_at(column_at), n)
-        at[j] = theta[j]
-        for t in range(n):
-            slopes[t] = (slopes[t] - values[t]) * per_step
+    if is_new and is_forward:
+        _forward_differences(fill, theta, state_at, column_at, n, rows_at, n)
     for j in range(p + 1):
         source = _row(rows_at, j, n)
         for t in range(x.shape[1]):

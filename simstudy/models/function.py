@@ -1,25 +1,33 @@
 """A Python function as a model: traced to an expression if it can be, and otherwise differenced."""
 
+import threading
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from simstudy.errors import InputError
+from simstudy.errors import InputError, unknown
 from simstudy.expressions import Node, evaluate
+from simstudy.models.calling import InOrder, adapt
 from simstudy.models.codegen import compile_formula, feature_rows, seconds_per_formula_fit
-from simstudy.models.differences import NO_VALUE, OnColumn, differenced, native_fill
+from simstudy.models.differences import NO_VALUE, OnColumn, differenced, differenced_by_rows, native_fill
 from simstudy.models.inputs import named_inputs
-from simstudy.models.model import Batch, Fitter, Setting, Target
+from simstudy.models.model import Batch, Curve, Fitter, Setting, Target
 from simstudy.models.nonlinear import Compiled, NamedParameters
 from simstudy.models.search import search_start
 from simstudy.models.tracing import trace
-from simstudy.numerics.arrays import Array
+from simstudy.numerics.arrays import Array, Integers
 from simstudy.numerics.fits import Fits
+from simstudy.numerics.quadrature import Quadrature, equally_weighted
 
 _FORWARD_TOL = 1e-11  # a tighter tolerance needs better derivatives than forward differences
+_SOLVER_ERROR = 1e-5  # of a curve's range: an adaptive solver's values depend a little on where it stops
+_CLOSE = 0.05  # of the sum of squares about the mean: a fit that leaves less is in the right valley
+_filters_lock = threading.RLock()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,16 +36,18 @@ class Function(NamedParameters):
 
     Row-by-row arithmetic becomes the tree `root`, and the function is not called again. Any other function may
     use its whole `column` (N, d), so it gets no other numbers: the last input of an x is then a position in it.
+    A study needs other rows, so there `by_rows` finds out whether it `takes_any_rows`.
     """
 
     function: Callable[..., Any]
     names: tuple[str, ...]
     root: Node | None = field(default=None, repr=False)
     column: Array | None = field(default=None, repr=False, compare=False)
+    takes_any_rows: bool = field(default=False, repr=False)
 
     @property
     def is_rowwise(self) -> bool:
-        return self.root is not None
+        return self.root is not None or self.takes_any_rows
 
     @property
     def runs_in_python(self) -> bool:
@@ -49,11 +59,11 @@ class Function(NamedParameters):
 
     def on(self, column: Array) -> "Function":
         """The model for these inputs (N, d). A trace counts only if it gives the function's own values there."""
-        whole = replace(self, root=None, column=column)
+        whole = replace(self, root=None, column=column, takes_any_rows=False)
         trials, inputs = whole._trials(), _input_names(column.shape[1])
         root = trace(getattr(self.function, "py_func", self.function), inputs, self.names)
         if root is not None and _agrees(root, named_inputs(column, inputs), self.names, trials):
-            return replace(self, root=root, column=None)
+            return replace(whole, root=root, column=None)
         complete = ~np.isnan(column).any(axis=1)
         if trials and not complete.all() and all(np.isnan(values[complete]).any() for _, values in trials):
             raise InputError(
@@ -61,6 +71,35 @@ class Function(NamedParameters):
                 "a value; fill it in, or leave its row out with `where`."
             )
         return whole
+
+    def for_study(self, design: Callable[[], Array], domain: Array, stays_on_design: bool) -> "Function":
+        column = design()
+        with _quietly():
+            try:
+                model = self.on(column)
+            except ValueError:  # perhaps at rows that do not ascend
+                model, stays_on_design = replace(self, function=InOrder(self.function)).on(column), False
+        found = model.by_rows()
+        if found is None and not stays_on_design:
+            raise InputError(
+                "The function's value at a row depends on the other rows, as with normalising, filtering or a loose "
+                "ODE tolerance, so it has none beyond its own column; use a fixed design with `points=design`."
+            )
+        return found or model
+
+    def by_rows(self) -> "Function | None":
+        """The model for any rows, if parts of the column get the same values alone and in another order."""
+        if self.is_rowwise:
+            return self
+        curve, trials = self._on_column(), self._trials()
+        rows = np.arange(len(curve.column))
+        parts = [each for each in (*np.array_split(rows, 2), rows[1::2], rows[-1:]) if len(each)]
+        parts.append(np.random.default_rng(0).permutation(np.r_[rows, rows[-1]]))
+        for function in (self.function, InOrder(self.function)):
+            with _quietly():
+                if all(_is_same_on(replace(curve, function=function), each, trials) for each in parts):
+                    return replace(self, function=function, takes_any_rows=True)
+        return None
 
     def _trials(self) -> list[tuple[Array, Array]]:
         """A few θ about the start, each with its values; more and wider ones until all rows have a value.
@@ -74,7 +113,7 @@ class Function(NamedParameters):
         complete = ~np.isnan(curve.column).any(axis=1)
         for theta in np.clip(np.where(start == 0, moves, start * np.exp(moves)), *curve.bounds):
             try:
-                with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                with _quietly():
                     trials.append((theta, curve.call(theta)))
             except NO_VALUE as error:
                 errors.append(error)
@@ -95,49 +134,126 @@ class Function(NamedParameters):
 
     def compiled(self, inputs: int) -> Compiled:
         if self.root is None:
-            return differenced(self._on_column(), None)
+            return self._differenced(None)
         return Compiled(compile_formula(self.root, self.names)[0], len(self.names), bounds=self.limits(inputs))
+
+    def _differenced(self, steps: Array | None) -> Compiled:
+        return (differenced_by_rows if self.takes_any_rows else differenced)(self._on_column(), steps)
 
     def features(self, x: Array, domain: Array) -> Array:
         if self.root is not None:
             inputs = named_inputs(x, _input_names(x.shape[-1]))
             return feature_rows(compile_formula(self.root, self.names)[1], inputs, x.shape[:-1])
+        return np.swapaxes(x, -1, -2) if self.takes_any_rows else self._positions(x)[..., None, :]
+
+    def _positions(self, x: Array) -> Array:
+        """Those (..., n) in the column of the rows of x, which either end with them or are the column itself."""
         assert self.column is not None
+        if x.shape[-1] == self.column.shape[1]:
+            if x.shape[-2:] != self.column.shape or (x != self.column).any():
+                raise InputError("The function uses its whole column, so it has no values at other rows.")
+            return np.broadcast_to(np.arange(len(self.column), dtype=float), x.shape[:-1])
         rows = x[..., -1]
         assert ((rows >= 0) & (rows < len(self.column)) & (rows % 1 == 0)).all(), "x must end with positions"
-        return rows[..., None, :]
+        return rows
 
     def values(self, theta: Array, x: Array, domain: Array) -> Array:
         if self.root is not None:
             return super().values(theta, x, domain)
         with np.errstate(all="ignore"):
-            return self._on_column().values(theta)[x[:, -1].astype(int)]
+            if self.takes_any_rows:
+                return replace(self._on_column(), column=x).values(theta)
+            return self._on_column().values(theta)[self._positions(x).astype(int)]
 
-    def best_fit(self, target: Target) -> tuple[Array, float]:
+    def quadrature(self, truth: Curve, domain: Array) -> Quadrature:
+        return super().quadrature(truth, domain) if self.is_rowwise else equally_weighted(self._on_column().column)
+
+    def model_set(self) -> None:
+        return None
+
+    @cached_property
+    def _best_fits(self) -> dict[bytes, tuple[Array, float]]:
         """Not shared, since nothing short of its identity tells one function from another."""
-        theta = self.search(target)
-        return theta, float(self._squared_errors(theta, target) @ target.weights)
+        return {}
 
     def search(self, target: Target) -> Array:
         given = np.array([[self.start[name] for name in self.names]], float) if self.start else None
         if self.root is not None:
             return search_start(self, target, given)
-        with warnings.catch_warnings(action="ignore"):  # of the function's, about parameters that we made up
-            return search_start(_AtItsRows(self, target), replace(target, x=target.x[:, :-1]), given)
+        if given is not None and self.runs_in_python:  # at wild guesses it may take for ever, as a stiff ODE does
+            own, mean = self.descend(target, given, 2000, 1e-22), np.average(target.y, weights=target.weights)
+            if own.rss[0] <= _CLOSE * ((target.y - mean) ** 2 @ target.weights):
+                return own.theta[0]
+        model, target = self._with_positions(target)
+        with _quietly():
+            return search_start(_AtItsRows(model, target), replace(target, x=target.x[:, :-1]), given)
 
     def descend(self, target: Target, starts: Array, max_iter: int, tol: float) -> Fits:
         if self.root is not None:
             return super().descend(target, starts, max_iter, tol)
-        compiled = differenced(self._on_column(), np.zeros(len(self.names)) if tol >= _FORWARD_TOL else None)
-        return self._descend(compiled, target, starts, max_iter, tol)
+        model, target = self._with_positions(target)
+        compiled = model._differenced(np.zeros(len(self.names)) if tol >= _FORWARD_TOL else None)
+        return model._descend(compiled, target, starts, max_iter, tol)
+
+    def _with_positions(self, target: Target) -> tuple["Function", Target]:
+        """The same problem on a whole column, where each row of x ends with its position."""
+        model = replace(self, column=target.x, takes_any_rows=False) if self.takes_any_rows else self
+        inputs = target.x[:, : model._on_column().column.shape[1]]
+        return model, replace(target, x=np.column_stack([inputs, model._positions(target.x)]))
 
     def bind(self, setting: Setting) -> Fitter:
         if self.root is not None:
             return super().bind(setting)
-        curve, starter = self._on_column(), self.starter(setting.target)
+        starter = self.starter(setting.target)
         start = starter(Batch(setting.target.y[None]))[0, 0]
-        steps = curve.forward_steps(start) if self.tol >= _FORWARD_TOL else None
-        return lambda batch: self._bind(differenced(curve, steps), starter, setting)(batch)  # threads share a fitter
+        steps = self._on_column().forward_steps(start) if self.tol >= _FORWARD_TOL else None
+        return lambda batch: self._bind(self._differenced(steps), starter, setting)(batch)  # threads share a fitter
+
+
+@dataclass(frozen=True, kw_only=True)
+class CurveFunction(NamedParameters):
+    """A curve `function(x, a, b)` as its user wrote it, before it is known how many inputs it has."""
+
+    function: Callable[..., Any]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not callable(self.function):
+            raise InputError(f"`model.function` must be a function such as f(x, a, b), not {self.function!r}.")
+
+    def of_inputs(self, inputs: int) -> Function:
+        function, names = adapt(self.function, inputs, self.start)
+        for name in self.bounds or ():
+            if name not in names:
+                raise unknown("parameter", name, names)
+        settings = {each.name: getattr(self, each.name) for each in fields(NamedParameters)}
+        model = Function(function=function, names=names, **settings)
+        model.limits(inputs)  # checks the start and the bounds
+        return model
+
+    def for_study(self, design: Callable[[], Array], domain: Array, stays_on_design: bool) -> Function:
+        return self.of_inputs(len(domain)).for_study(design, domain, stays_on_design)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Without the function's warnings about parameters that we made up. Threads share the filters."""
+    with _filters_lock, np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def _is_same_on(curve: OnColumn, rows: Integers, trials: list[tuple[Array, Array]]) -> bool:
+    """Whether these rows of the column, by themselves, get the values that they got in every trial."""
+    part = replace(curve, column=curve.column[rows])
+    for theta, values in trials:
+        if (finite := values[np.isfinite(values)]).size:
+            tolerance = _SOLVER_ERROR * np.ptp(finite) + 1e-12 * np.abs(finite).max()
+            try:
+                if not np.allclose(part.call(theta), values[rows], rtol=0, atol=tolerance, equal_nan=True):
+                    return False
+            except Exception:  # it works on its whole column, so this is its answer
+                return False
+    return True
 
 
 @dataclass(frozen=True)

@@ -112,6 +112,10 @@ class Model:
         endless = np.full(self.parameter_count(inputs), np.inf)
         return -endless, endless
 
+    def for_study(self, design: Callable[[], Array], domain: Array, stays_on_design: bool) -> "Model":
+        """The model, ready for a study whose x (n, d) are like `design()`, or are always just those."""
+        return self
+
     def as_fitted(self, domain: Array, n: int) -> tuple["Model", Array]:
         """The model whose θ a fit to n rows gives, and the matrix (k, p) from that θ to the `parameters`."""
         return self, np.eye(len(self.parameters(len(domain))), self.parameter_count(len(domain)))

@@ -19,7 +19,7 @@ from simstudy.numerics.quadrature import Quadrature, fine_enough
 
 _POLISHING_WORK = 1e9  # steps × rows × p²
 _SEARCHED_ROWS = 1024
-_best_fits: dict[bytes, tuple[Array, float]] = {}
+_shared_best_fits: dict[bytes, tuple[Array, float]] = {}
 
 
 @dataclass(frozen=True)
@@ -93,11 +93,14 @@ class NonlinearModel(Penalised):
         """`search`, and the weighted sum of squares it reaches. Cells that differ only in noise share it."""
         data = b"".join(array.tobytes() for array in (target.domain, target.x, target.y, target.weights))
         key = hashlib.sha256(repr(self.model_set()).encode() + data).digest()
-        found = _best_fits.get(key)
-        if found is None:
+        if key not in self._best_fits:
             theta = self.search(target)
-            found = _best_fits[key] = theta, float(self._squared_errors(theta, target) @ target.weights)
-        return found
+            self._best_fits[key] = theta, float(self._squared_errors(theta, target) @ target.weights)
+        return self._best_fits[key]
+
+    @property
+    def _best_fits(self) -> dict[bytes, tuple[Array, float]]:
+        return _shared_best_fits
 
     def _squared_errors(self, theta: Array, target: Target) -> Array:
         return (target.y - self.values(theta, target.x, target.domain)) ** 2
@@ -122,10 +125,10 @@ class NonlinearModel(Penalised):
         starts = self.starter(nodes)(Batch(nodes.y[None]))[0, 0], self.best_fit(target)[0]
         own, found = (self.descend(target, start[None], 1000, 1e-22) for start in starts)
         ties = own.rss[0] <= (1 + 1e-6) * found.rss[0] + 1e-24 * (target.y**2 @ target.weights)
-        start = (own if ties else found).theta[0]
-        return replace(self, penalty=0.0, max_iter=0).bind(target.setting())(
-            Batch(target.y[None], start=start, detail=True)
-        )
+        theta, setting = (own if ties else found).theta[0], replace(target.setting(), points=target.x)
+        evaluator = replace(self, penalty=0.0, max_iter=0)
+        fitter = evaluator._bind(self.compiled(len(target.domain)), lambda batch: theta[None, None], setting)
+        return fitter(Batch(target.y[None], detail=True))
 
     def descend(self, target: Target, starts: Array, max_iter: int, tol: float) -> Fits:
         """Fit the target from each of the starts (k, p), without a penalty. The fits come best first."""

@@ -66,6 +66,11 @@ class Mechanism:
         x = call(self.design, n=self.n, domain=self._users_domain)
         return frozen(_shaped("design", x, (self.n, len(self.domain))))
 
+    def typical_design(self) -> Array:
+        """x (n, d): the fixed design, or one draw that is the same for every seed."""
+        x = self.fixed_design()
+        return self.draw_design(np.random.default_rng(0), 1)[0] if x is None else x
+
     def draw_design(self, rng: np.random.Generator, count: int) -> Array:
         """x (B, n, d)."""
         available = {"rng": rng, "n": self.n, "size": (count, self.n), "domain": self._users_domain}

@@ -13,6 +13,7 @@ from simstudy.errors import InputError, unknown
 from simstudy.intervals import bootstrap, calibrated, conformal, delta, ensemble, hc0, hc1, hc2, hc3, model_std, profile
 from simstudy.intervals.function import OFFERED, UsersFunction
 from simstudy.models import bases, estimator, formula, network, spline
+from simstudy.models.function import CurveFunction
 from simstudy.regression import designs, noises, truths
 from simstudy.store.columns import digest
 
@@ -48,6 +49,7 @@ BUILT_IN: dict[str, dict[str, type]] = {
         "basis": bases.Basis,
         "spline": spline.Spline,
         "formula": formula.Formula,
+        "function": CurveFunction,
         "mlp": network.Network,
     },
     "method": {
@@ -128,6 +130,7 @@ def _configure(kind: str, choice: Any, options: dict[str, Any]) -> tuple[Any, di
     elif not callable(choice):
         raise InputError(f"`{kind}` must be a name ({', '.join(BUILT_IN[kind])}) or a callable, not {choice!r}.")
     elif kind == "model":
+        _check_is_basis(choice, options)
         _check_options(kind, name, options, _parameters(bases.SizedBasis))
         value = bases.FunctionBasis(function=choice, **options)
     else:
@@ -153,6 +156,14 @@ def _function(kind: str, name: str, function: Any, options: dict[str, Any]) -> t
         if key not in supplied:
             raise InputError(f"`{kind}={name}` needs `{kind}.{key}`; set it, or take only {', '.join(offered)}.")
     return partial(function, **options) if options else function, own | options
+
+
+def _check_is_basis(function: Any, options: Mapping[str, Any]) -> None:
+    needed = [name for name, default in _parameters(function).items() if default is MISSING]
+    if len(needed) > 2:
+        raise bases.not_a_basis(function, f"this one needs {', '.join(needed)}")
+    if {"start", "bounds"} & set(options):
+        raise bases.not_a_basis(function, "has no `start` or `bounds`")
 
 
 def _estimator(name: str, choice: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -70,7 +70,12 @@ class Regression:
         return replace(self, points=x, stored=constants)
 
     def prepare(self) -> _Prepared:
-        mechanism, design = self.mechanism, self.mechanism.fixed_design()
+        """The model is readied anew, since a traced function holds the values that its globals had at the time."""
+        design = self.mechanism.fixed_design()
+        return replace(self, model=ready(self.model, self.mechanism, self.points, design))._prepare(design)
+
+    def _prepare(self, design: Array | None) -> _Prepared:
+        mechanism = self.mechanism
         nodes = self.model.quadrature(mechanism.values, mechanism.domain)
         target = Target(mechanism.domain, nodes.x, mechanism.values(nodes.x), nodes.weights)
         mechanism.check_scale(target.y, target.weights)
@@ -233,6 +238,14 @@ class Regression:
     def show(self, data: Data, row: int) -> Columns:
         x = data.x if data.x.ndim == 2 else data.x[row]
         return dict(zip(input_names(x.shape[1]), x.T, strict=True)) | {"y": data.y[row]}
+
+
+def ready(model: Model, mechanism: Mechanism, points: Any, design: Array | None = None) -> Model:
+    """The model for a cell with these `points`. Only a user's function needs to see the design."""
+    typical_design = mechanism.typical_design if design is None else lambda: design
+    is_listed = isinstance(points, np.ndarray) and design is not None and np.array_equal(points, design)
+    stays_on_design = is_listed or (isinstance(points, str) and points == "design")
+    return model.for_study(typical_design, mechanism.domain, stays_on_design)
 
 
 def _scored(intervals: Intervals, held: Array, level: float) -> Scored:

@@ -1,6 +1,7 @@
 """Assembling a regression study from its settings."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from numbers import Real
 from typing import Any
 
@@ -10,7 +11,7 @@ from simstudy.engine.cells import Cell, Workload
 from simstudy.engine.describe import describe
 from simstudy.engine.grids import Settings, swept_names, table_of_cells
 from simstudy.engine.limits import check_memory
-from simstudy.engine.streams import batch_size
+from simstudy.engine.streams import batch_size, globals_borrowed
 from simstudy.engine.study import Study, split_seed
 from simstudy.errors import InputError, number, unknown, whole
 from simstudy.intervals.method import Method, Question
@@ -21,7 +22,7 @@ from simstudy.regression.designs import Given, as_points
 from simstudy.regression.estimands import DEFAULTS, estimands_of
 from simstudy.regression.mechanism import LARGEST, SMALLEST, Mechanism
 from simstudy.regression.parts import BUILT_IN, Part, build_part
-from simstudy.regression.recipe import Regression
+from simstudy.regression.recipe import Regression, ready
 from simstudy.store.columns import digest
 
 KEYS = (*BUILT_IN, "n", "sigma", "model_size", "domain", "points", *DEFAULTS, "seed")
@@ -121,12 +122,14 @@ def _cell(row: Settings, shown: Sequence[str], known_parts: dict[Any, Part]) -> 
         points.squeeze(1) if isinstance(points, np.ndarray) and points.shape[1] == 1 else points
     )
     code = {role: each for part in parts.values() for role, each in part.code.items()}
-    estimands, asked = estimands_of(row, model, len(mechanism.domain))
+    with globals_borrowed() if code else nullcontext():
+        fitted = ready(model, mechanism, points)
+    estimands, asked = estimands_of(row, fitted, len(mechanism.domain))
     # A default is no part of a cell's name, so that the name is the same whichever keys exist.
     settings |= {key: value for key, value in asked.items() if value != DEFAULTS.get(key)}
     functions = {f"model derive {name}": each for name, each in estimands.derive.items() if callable(each)}
     question = Question(
-        model, n, len(mechanism.domain), bool(estimands.names), estimands.is_prediction, estimands.level
+        fitted, n, len(mechanism.domain), bool(estimands.names), estimands.is_prediction, estimands.level
     )
     method.check(question)
     is_python = bool(parts["design"].code or parts["noise"].code or parts["method"].code or functions)

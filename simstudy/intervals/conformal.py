@@ -1,6 +1,6 @@
 """Split conformal prediction (Lei et al., 2018)."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -56,7 +56,7 @@ class Conformal(Method):
 
     def fit(self, problem: Problem, batch: Batch) -> Fits:
         held_out = shuffled(batch, "conformal")[:, : self._held_out(batch.y.shape[1])]
-        fits, residuals = fit_without(problem, replace(batch, lean=False), held_out)
+        fits, residuals = fit_without(problem, batch, held_out)
         return _SplitFits(**vars(fits), held_out_residuals=residuals)
 
     def intervals(self, problem: Problem, batch: Batch, fits: Fits) -> Answer:

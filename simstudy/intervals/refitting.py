@@ -8,7 +8,7 @@ from simstudy.intervals.method import Intervals, Problem
 from simstudy.models import selection
 from simstudy.models.linear import LinearModel
 from simstudy.models.model import Batch, Model, Setting
-from simstudy.models.nonlinear import NonlinearModel
+from simstudy.models.nonlinear import NamedParameters, NonlinearModel
 from simstudy.numerics.arrays import Array, Integers
 from simstudy.numerics.fits import NOT_FINITE, Fits, VarianceRule
 
@@ -50,11 +50,14 @@ def fit_without(problem: Problem, batch: Batch, left_out: Integers) -> tuple[Fit
     # A network takes the scale of its starts from all of y, which must tell it nothing of what is left out.
     mean = np.einsum("bn,bn->b", batch.y, kept) / (batch.y.shape[1] - left_out.shape[1])
     weights = problem.setting.root_weights if batch.root_weights is None else batch.root_weights
-    training = replace(
-        batch,
-        y=np.where(kept, batch.y, mean[:, None]),
-        root_weights=kept if weights is None else kept * weights,
+    training = Batch(
+        np.where(kept, batch.y, mean[:, None]),
+        batch.rng,
+        batch.x,
+        batch.rows,
+        batch.start,
         detail=batch.detail or not problem.model.has_jacobian,
+        root_weights=kept if weights is None else kept * weights,
     )
     fits, left_out = problem.fitter(training), batch.take(left_out)
     y = np.take_along_axis(batch.take(batch.y), left_out, axis=1)
@@ -62,6 +65,11 @@ def fit_without(problem: Problem, batch: Batch, left_out: Integers) -> tuple[Fit
         assert fits.detail
         return fits, y - np.take_along_axis(batch.take(training.y) - fits.detail.residuals, left_out, axis=1)
     designs = np.asarray(problem.setting.x)[None] if batch.x is None else batch.take(batch.x)
+    if not problem.model.is_rowwise:  # it has values only for its whole column
+        curves = np.array(
+            [problem.model.values(theta, designs[0], problem.setting.target.domain) for theta in fits.theta]
+        )
+        return fits, y - np.take_along_axis(curves, left_out, axis=1)
     return fits, _residuals(problem, training, fits, np.take_along_axis(designs, left_out[..., None], axis=1), y)
 
 
@@ -76,7 +84,7 @@ def _residuals(problem: Problem, batch: Batch, fits: Fits, x: Array, y: Array) -
         if not len(rows):
             continue
         if fits.selected_size is not None:  # a selection keeps no θ
-            theta = candidate.bind(setting)(replace(batch, lean=False)).theta
+            theta = candidate.bind(setting)(batch).theta
         model = candidate.as_fitted(setting.target.domain, setting.n)[0]
         step = max(1, VALUES_AT_ONCE // (y.shape[1] * theta.shape[1]))
         for some in np.split(rows, range(step, len(rows), step)):
@@ -90,7 +98,10 @@ def _residuals_at(model: Model, setting: Setting, theta: Array, x: Array, y: Arr
         basis = model.basis(x.reshape(-1, x.shape[2]), domain).reshape(-1, *y.shape)
         # Term by term, as the order of a matrix product's sums would depend on how many rows there are.
         return y - sum(term * weight[:, None] for term, weight in zip(basis, theta.T, strict=True))
-    if isinstance(model, NonlinearModel):  # a fit that takes no step evaluates a whole batch in compiled code
+    if isinstance(model, NonlinearModel) and model.seconds_per_fit(y.shape[1], len(domain), True) is not None:
+        # A fit that takes no step evaluates a whole batch in compiled code. With a start, it searches for none.
+        if isinstance(model, NamedParameters):
+            model = replace(model, start=dict(zip(model.parameters(len(domain)), theta[0].tolist(), strict=True)))
         fitter = replace(model, max_iter=0).bind(replace(setting, n=y.shape[1], x=None, root_weights=None))
         fits = fitter(Batch(y, x=x, start=theta, detail=True))
         assert fits.detail

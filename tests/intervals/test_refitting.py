@@ -228,3 +228,35 @@ def test_an_audit_sees_that_calibrated_intervals_cover_and_an_ensembles_do_not()
 def test_fits_refuse_the_methods_of_studies(method):
     with pytest.raises(ss.InputError, match="method"):
         ss.fit("y ~ a + b*x", DATA, method=method)
+
+
+def looped(x, a, k):
+    return [a * math.exp(-k * each) for each in x]
+
+
+def traced(x, a, k):
+    return a * np.exp(-k * x)
+
+
+def from_first_row(x, a, k):
+    return a * np.exp(-k * (np.sort(x)[0] + np.cumsum(np.diff(x, prepend=x[0])))) * len(x) / 40
+
+
+@pytest.mark.parametrize(("function", "design"), [(looped, "random"), (traced, "random"), (from_first_row, "grid")])
+def test_a_function_gets_the_intervals_of_its_formula(function, design):
+    settings = {"truth": DECAY, "n": 40, "interval": "prediction", "design": design, "grid": {"method": FEW}}
+    settings["points"] = "design" if design == "grid" else 3
+    model = {"name": "function", "function": function, "start": FORMULA["start"]}
+    own, exact = (run(2, model=each, **settings).replicates()[["width", "estimate[k]"]] for each in (model, FORMULA))
+    assert_allclose(own, exact, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "model", [FORMULA | {"max_iter": 2}, {"name": "mlp", "size": 2}, ExtraTreeRegressor(random_state=0, max_depth=2)]
+)
+def test_a_method_gives_the_same_alone_as_beside_others(model):
+    methods = [each for each in FEW if "calibrated" not in str(each)]
+    settings = {"truth": DECAY, "model": model, "n": 40, "points": 3, "interval": "prediction"}
+    together = run(2, grid={"method": methods}, **settings).replicates()
+    alone = pd.concat([run(2, method=method, **settings).replicates() for method in methods])
+    assert np.array_equal(together[["ise", "width"]], alone[["ise", "width"]])

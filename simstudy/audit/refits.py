@@ -51,6 +51,8 @@ class Refits:
             self.model, setting, selection.bind(self.model, setting), for_replicates(self.quantities), self.level
         )
 
+    prepare_to_draw = prepare
+
     def draw(self, prepared: Problem, rng: np.random.Generator, scope: Scope) -> Array:
         y = self.noise.draw(rng, (self.workload.batch, len(self.signal))) * (self.noise.scale / self.data.scale)
         y += self.signal

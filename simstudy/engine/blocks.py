@@ -247,7 +247,7 @@ def replay(jobs: Sequence[Job], replicate: int, analyse: bool = True) -> tuple[A
     scope = Scope(jobs[0].seed, recipe.workload.stream, batch, batch * size, replicate, replicate + 1)
     scope.foreground = scope.seeds_globals = scope.shared = True
     with globals_borrowed(), one_thread():
-        prepared = [job.recipe.prepare() for job in jobs]
+        prepared = [job.recipe.prepare() for job in jobs] if analyse else [recipe.prepare_to_draw()]
         data, again = (recipe.draw(prepared[0], scope.rng("data"), scope) for _ in range(2))
         if checksum(recipe.show(data, row)) != checksum(recipe.show(again, row)):
             log.warning("This study cannot be replayed: its data do not come from `rng` alone, so these are new ones.")

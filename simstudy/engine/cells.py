@@ -25,6 +25,7 @@ class Workload:
     divisible: bool = True  # part of a batch costs only its share
     seconds: float | None = None  # per replicate, roughly; None for Python code, which needs processes
     prepared_bytes: int = 0
+    fit: str | None = None  # cells that agree on this and on the data share one fit, if they run together
 
     @property
     def is_python(self) -> bool:
@@ -52,6 +53,9 @@ class Recipe(Protocol):
 
     def prepare(self) -> Any:
         """The work that all replicates share, whatever the seed."""
+
+    def prepare_to_draw(self) -> Any:
+        """As much of that as `draw` needs."""
 
     def draw(self, prepared: Any, rng: np.random.Generator, scope: Scope) -> Any:
         """The data of one whole batch."""

@@ -50,6 +50,8 @@ class Pair:
         takes_rng = "rng" in self.analyser.signature.takes
         return _Prepared(self.generator.bound(), self.analyser.bound(), f"analyse {self.method}", takes_rng)
 
+    prepare_to_draw = prepare
+
     def draw(self, prepared: _Prepared, rng: np.random.Generator, scope: Scope) -> _Drawn:
         signature = self.generator.signature
         scope.enter("generate")

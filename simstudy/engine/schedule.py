@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from simstudy.engine.cells import Job, Workload
 from simstudy.store.columns import Range
@@ -108,19 +109,31 @@ class Block:
 
 
 def make_lanes(jobs: Iterable[Job], missing: Mapping[str, list[Range]]) -> list[Lane]:
-    """Lanes for the jobs that lack anything. Jobs share one as far as their number and memory allow."""
-    groups: dict[tuple[object, ...], list[list[Job]]] = defaultdict(lambda: [[]])
+    """Lanes for the jobs that lack anything.
+
+    Jobs share one as far as their number and memory allow, and those that share a fit as far as memory does.
+    """
+    by_fit: dict[tuple[object, ...], list[Job]] = defaultdict(list)
     for job in jobs:
-        workload = job.recipe.workload
         if missing[job.key]:
-            lanes = groups[job.seed, job.data, workload.divisible, workload.is_python, *missing[job.key]]
-            size = workload.prepared_bytes + sum(other.recipe.workload.prepared_bytes for other in lanes[-1])
-            is_slow = (workload.seconds or 0) > _SLOW_SECONDS
-            most = _PYTHON_JOBS_PER_LANE if workload.is_python else _JOBS_PER_LANE
-            if lanes[-1] and (is_slow or len(lanes[-1]) == most or size > _LANE_BYTES):
-                lanes.append([])
-            lanes[-1].append(job)
+            by_fit[job.seed, job.data, job.recipe.workload.fit or job.key].append(job)
+    groups: dict[tuple[object, ...], list[list[Job]]] = defaultdict(lambda: [[]])
+    for job in chain.from_iterable(by_fit.values()):
+        workload = job.recipe.workload
+        lanes = groups[job.seed, job.data, workload.divisible, workload.is_python, *missing[job.key]]
+        if lanes[-1] and not _joins(workload, [other.recipe.workload for other in lanes[-1]]):
+            lanes.append([])
+        lanes[-1].append(job)
     return [Lane(tuple(jobs), deque(missing[jobs[0].key])) for lanes in groups.values() for jobs in lanes]
+
+
+def _joins(workload: Workload, lane: list[Workload]) -> bool:
+    if sum(each.prepared_bytes for each in (workload, *lane)) > _LANE_BYTES:
+        return False
+    if workload.fit and workload.fit == lane[-1].fit:
+        return True
+    most = _PYTHON_JOBS_PER_LANE if workload.is_python else _JOBS_PER_LANE
+    return (workload.seconds or 0) <= _SLOW_SECONDS and len(lane) < most
 
 
 def next_wave(lanes: deque[Lane], workers: int, block_seconds: float) -> list[Block]:

@@ -220,7 +220,8 @@ def differenced_by_rows(curve: OnColumn, steps: Array | None) -> Compiled:
 
 
 def _view(address: int, rows: int, length: int) -> Array:
-    return np.ndarray((rows, length), buffer=(ctypes.c_double * (rows * length)).from_address(address))
+    memory = (ctypes.c_double * (rows * length)).from_address(address)
+    return np.frombuffer(memoryview(memory)).reshape(rows, length)
 
 
 def _note_fault(error: BaseException, faults: list[BaseException]) -> None:

@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -69,6 +70,22 @@ class Estimator(Model):
         fitted.fit(x.copy(), y.copy())
         return fitted
 
+    def _trained_once(self, x: Array, y: Array, batch: Batch, row: int, log: list[warnings.WarningMessage]) -> Any:
+        """Cells that share a fit each get its warnings, and a copy of their own, since predicting may change it."""
+        # With `random_state=None`, scikit-learn draws from the global generator.
+        training, predicting = batch.rng(f"estimator {row}").integers(2**32, size=(2, 10))
+        if batch.solved and row in batch.solved:
+            fitted, log[:] = batch.solved[row]
+            fitted = deep_copy(fitted)
+        else:
+            seed_globals(training)
+            fitted = self._trained(x, y)
+            if batch.solved is not None:
+                with suppress(Exception):  # one that cannot be copied is fitted again
+                    batch.solved[row] = deep_copy(fitted), log[:]
+        seed_globals(predicting)
+        return fitted
+
     def _predict(self, fitted: Any, points: Array) -> Array:
         """The predictions and their standard deviations (2, m), which are NaN unless asked for."""
         found = np.full((2, len(points)), np.nan)
@@ -112,11 +129,9 @@ class Estimator(Model):
         for index, row in enumerate(batch.wanted):
             x: Any = setting.x if batch.x is None else batch.x[row % len(batch.x)]
             kept = slice(None) if batch.root_weights is None else batch.root_weights[row] > 0
-            # With `random_state=None`, scikit-learn draws from the global generator.
-            seed_globals(batch.rng(f"estimator {row}").integers(2**32, size=10))
             with warnings.catch_warnings(record=True, action="always") as log:
                 try:
-                    fitted = self._trained(x[kept], batch.y[row, kept])
+                    fitted = self._trained_once(x[kept], batch.y[row, kept], batch, row, log)
                     found = self._predict(fitted, setting.points)
                     if batch.detail:
                         residuals[index] = batch.y[row] - self._predict(fitted, x)[0]

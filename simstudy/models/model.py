@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -61,6 +61,8 @@ class Batch:
     detail: bool = False
     lean: bool = False  # no need for residuals with the detail, nor for parameters without it
     root_weights: Array | None = None  # √w (B, n), in place of the setting's; a row of weight 0 does not count
+    # Where a model leaves what it solved, for fits of these very data that differ only in their points or rule.
+    solved: dict[int, Any] | None = None
 
     @property
     def wanted(self) -> range:

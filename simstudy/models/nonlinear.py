@@ -13,7 +13,7 @@ from simstudy.errors import InputError, number, one_of, whole
 from simstudy.models.model import Batch, Curve, Fitter, Penalised, Setting, Target, take_rows
 from simstudy.numerics.arrays import Array, frozen
 from simstudy.numerics.batch import evaluate_kernel, fit_batch
-from simstudy.numerics.fits import Fits, VarianceRule
+from simstudy.numerics.fits import NOT_FINITE, Fits, VarianceRule
 from simstudy.numerics.problem import Kernel, Objective, objective
 from simstudy.numerics.quadrature import Quadrature, fine_enough
 
@@ -161,17 +161,14 @@ class NonlinearModel(Penalised):
         points = frozen(self.features(setting.points, domain))
 
         @compiled.running()
-        def fit(batch: Batch) -> Fits:
+        def solve(problem: Objective, batch: Batch, starts: Array) -> Fits:
             x = design if batch.x is None else self.features(batch.take(batch.x), domain)
             assert x is not None
-            starts = batch.wanted_starts
-            starts = batch.take(starter(batch)) if starts is None else starts
-            y = batch.take(batch.y)
             return fit_batch(
                 compiled.kernel,
                 problem,
                 x,
-                y,
+                batch.take(batch.y),
                 starts,
                 points,
                 rule=setting.rule,
@@ -179,6 +176,20 @@ class NonlinearModel(Penalised):
                 residuals=batch.detail and not batch.lean,
                 root_weights=batch.wanted_weights,
             )
+
+        def fit(batch: Batch) -> Fits:
+            """What is solved goes by p, which tells apart the sizes that a model selects among."""
+            if batch.solved and compiled.p in batch.solved:
+                theta, status, iterations = batch.solved[compiled.p]
+                fits = solve(problem._replace(max_iter=0), batch, theta[:, None])
+                status = np.where(fits.status == NOT_FINITE, NOT_FINITE, status)
+                return replace(fits, status=status, iterations=iterations)
+            starts = batch.wanted_starts
+            fits = solve(problem, batch, batch.take(starter(batch)) if starts is None else starts)
+            # A fit that is not finite at these points may be so at others, and has lost the solver's own status.
+            if batch.solved is not None and (fits.status != NOT_FINITE).all():
+                batch.solved[compiled.p] = fits.theta, fits.status, fits.iterations
+            return fits
 
         return fit
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from simstudy.models.linear import OnDesign
 from simstudy.models.mean_function import mean_function
 from simstudy.models.model import Batch, Fitter, Model, Setting, Target
 from simstudy.numerics.arrays import Array, frozen
-from simstudy.numerics.fits import NOT_FINITE, STATUS_MESSAGES
+from simstudy.numerics.fits import NOT_FINITE, STATUS_MESSAGES, Fits
 from simstudy.numerics.quadrature import equally_weighted, lattice
 from simstudy.numerics.scoring import SCORES, SUMS, Scored, score
 from simstudy.regression.estimands import Estimands
@@ -30,6 +31,7 @@ from simstudy.store.sums import Partial, merge
 from simstudy.user_code import joined_warnings
 
 _PILOT_SECONDS = 0.005
+_DECIDES_A_FIT = ("y", "x", "rng", "rows", "start", "root_weights")
 _SAMPLE_FITS = 3
 _SAMPLE_ROWS = 500  # of data kept with the first sample fit
 
@@ -37,11 +39,19 @@ _SAMPLE_ROWS = 500  # of data kept with the first sample fit
 class Data(NamedTuple):
     x: Array  # (n, d), or (B, n, d) if redrawn
     y: Array  # (B, n)
+    solved: dict[str, dict[int, Any]]  # by `Workload.fit`, what earlier cells have solved for these data
 
 
-class _Prepared(NamedTuple):
+@dataclass(frozen=True)
+class _Fixed:
+    """What every draw has in common; nothing, if the design is redrawn."""
+
     design: Array | None
     signal: Array | None
+
+
+@dataclass(frozen=True)
+class _Prepared(_Fixed):
     problem: Problem
     reference: Array  # the truth, the centre and the weights at the points (3, m)
     constants: dict[str, Any]
@@ -69,12 +79,17 @@ class Regression:
         x = np.column_stack([constants[name] for name in input_names(len(self.mechanism.domain))])
         return replace(self, points=x, stored=constants)
 
+    def prepare_to_draw(self) -> _Fixed:
+        design = self.mechanism.fixed_design()
+        return _Fixed(design, None if design is None else self.mechanism.signal(design))
+
     def prepare(self) -> _Prepared:
         """The model is readied anew, since a traced function holds the values that its globals had at the time."""
-        design = self.mechanism.fixed_design()
-        return replace(self, model=ready(self.model, self.mechanism, self.points, design))._prepare(design)
+        fixed = self.prepare_to_draw()
+        model = ready(self.model, self.mechanism, self.points, fixed.design)
+        return replace(self, model=model)._prepare(fixed.design, fixed.signal)
 
-    def _prepare(self, design: Array | None) -> _Prepared:
+    def _prepare(self, design: Array | None, signal: Array | None) -> _Prepared:
         mechanism = self.mechanism
         nodes = self.model.quadrature(mechanism.values, mechanism.domain)
         target = Target(mechanism.domain, nodes.x, mechanism.values(nodes.x), nodes.weights)
@@ -93,7 +108,6 @@ class Regression:
         if points.x is not nodes.x:
             pilot = replace(pilot, setting=replace(pilot.setting, points=points.x))
         fitter = pilot.fitter
-        signal = None if design is None else mechanism.signal(design)
         truth, (centre, trials) = mechanism.values(points.x), self._centre(fitter, design, signal)
         centre = np.where(np.isfinite(centre), centre, truth)
         exact = np.nan
@@ -177,7 +191,7 @@ class Regression:
                 return np.median(curves[usable], axis=0), trials
         return trials[0], trials
 
-    def draw(self, prepared: _Prepared, rng: np.random.Generator, scope: Scope) -> Data:
+    def draw(self, prepared: _Fixed, rng: np.random.Generator, scope: Scope) -> Data:
         scope.enter("generate")
         x, signal = prepared.design, prepared.signal
         if x is None or signal is None:
@@ -185,11 +199,15 @@ class Regression:
             signal = self.mechanism.signal(x)
         y = self.mechanism.draw_noise(rng, self.workload.batch, x)
         y += signal
-        return Data(x, frozen(y))
+        return Data(x, frozen(y), {})
 
     def analyse(self, prepared: _Prepared, data: Data, scope: Scope) -> _Scored:
         batch = Batch(data.y, scope.rng, data.x if prepared.design is None else None, scope.rows, lean=True)
-        fits = self.method.fit(prepared.problem, batch)
+        problem = prepared.problem
+        if self.workload.fit and scope.shared:
+            solved = data.solved.setdefault(self.workload.fit, {})
+            problem = replace(problem, fitter=partial(_fit_once, problem.fitter, batch, solved))
+        fits = self.method.fit(problem, batch)
         answer = self.method.intervals(prepared.problem, batch, fits)
         ok = fits.status != NOT_FINITE
         ok = ok if answer.failure is None else ok & ~answer.failure.astype(bool)
@@ -230,7 +248,7 @@ class Regression:
         return Output(
             concatenate([(len(result.replicates["replicate"]), result.replicates) for result in results]),
             prepared.constants,
-            merge(partial for result in results for partial in result.sums),
+            merge(each for result in results for each in result.sums),
             SUMS,
             [sample for result in results for sample in result.samples],
         )
@@ -246,6 +264,12 @@ def ready(model: Model, mechanism: Mechanism, points: Any, design: Array | None 
     is_listed = isinstance(points, np.ndarray) and design is not None and np.array_equal(points, design)
     stays_on_design = is_listed or (isinstance(points, str) and points == "design")
     return model.for_study(typical_design, mechanism.domain, stays_on_design)
+
+
+def _fit_once(fitter: Fitter, own: Batch, solved: dict[int, Any], batch: Batch) -> Fits:
+    """Only the plain fit of the replicates' `own` data is shared, and nothing else that a method may ask for."""
+    is_own = all(getattr(batch, name) is getattr(own, name) for name in _DECIDES_A_FIT)
+    return fitter(replace(batch, solved=solved) if is_own else batch)
 
 
 def _scored(intervals: Intervals, held: Array, level: float) -> Scored:

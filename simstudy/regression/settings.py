@@ -1,9 +1,11 @@
 """Assembling a regression study from its settings."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -98,7 +100,21 @@ def study_of(rows: Sequence[Settings], swept: Iterable[str], claims: Any = ()) -
     """The study with one cell per row of settings. The `swept` ones become columns."""
     shown = list(dict.fromkeys([*_ALWAYS_SHOWN, *(name for name in swept if name != "seed")]))
     parts: dict[Any, Part] = {}
-    return Study.from_cells("regression", [_cell(row, shown, parts) for row in rows], claims)
+    cells = [_cell(row, shown, parts) for row in rows]
+    counts = Counter(map(_fit_of, cells))
+    return Study.from_cells(
+        "regression", [each if counts[_fit_of(each)] > 1 else _alone(each) for each in cells], claims
+    )
+
+
+def _fit_of(cell: Cell) -> tuple[Any, ...]:
+    return cell.seed, cell.recipe.workload.data, cell.recipe.workload.fit
+
+
+def _alone(cell: Cell) -> Cell:
+    """A cell whose fits no other wants, so that they are not kept."""
+    recipe = cast(Regression, cell.recipe)
+    return replace(cell, recipe=replace(recipe, workload=replace(recipe.workload, fit=None)))
 
 
 def _cell(row: Settings, shown: Sequence[str], known_parts: dict[Any, Part]) -> Cell:
@@ -134,6 +150,8 @@ def _cell(row: Settings, shown: Sequence[str], known_parts: dict[Any, Part]) -> 
     method.check(question)
     is_python = bool(parts["design"].code or parts["noise"].code or parts["method"].code or functions)
     workload = _workload(mechanism, question, method, points, digest(data), is_python)
+    if not isinstance(model, LinearModel):  # whose variances cost as much as its fit
+        workload = replace(workload, fit=str(id(model)) if parts["model"].code else repr(model))
     factors = ({"case": row["case"]} if "case" in row else {}) | {name: (asked | settings).get(name) for name in shown}
     return Cell(
         factors, settings, Regression(mechanism, model, method, estimands, points, workload, code | functions), seed

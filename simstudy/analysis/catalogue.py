@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from simstudy.engine.manifest import Manifest
+
 Listed = Mapping[str, Any]  # a cell, as a manifest lists it
 
 # A regression cell lists these settings only where they differ, so that it is the cell that it was before they existed.
-UNSTATED = {"level": 0.95, "interval": "confidence", "parameters": "auto", "derive": None}
+DEFAULTS = {"level": 0.95, "interval": "confidence", "parameters": "auto", "derive": None}
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Entry:
     methods: tuple[str | None, ...]  # of each key
 
 
-def catalogue(manifests: Sequence[Mapping[str, Any]], pooled: bool = False) -> list[Entry]:
+def catalogue(manifests: Sequence[Manifest], pooled: bool = False) -> list[Entry]:
     """The distinct cells of some manifests; if `pooled`, with all the seeds of a cell in one entry."""
     cells = _distinct_cells(manifests)
     names = _label_names(cells)
@@ -44,11 +46,11 @@ def catalogue(manifests: Sequence[Mapping[str, Any]], pooled: bool = False) -> l
     return entries
 
 
-def _distinct_cells(manifests: Sequence[Mapping[str, Any]]) -> list[Listed]:
+def _distinct_cells(manifests: Sequence[Manifest]) -> list[Listed]:
     """The largest run comes first, so that its order is the table's. Two cases may share a key."""
     cells: dict[tuple[str, Any], Listed] = {}
     for manifest in sorted(manifests, key=lambda manifest: -len(manifest["cells"])):
-        unstated = UNSTATED if manifest["kind"] == "regression" else {}
+        unstated = DEFAULTS if manifest["kind"] == "regression" else {}
         for cell in manifest["cells"]:
             settings = cell["settings"] | {name: unstated[name] for name in unstated if name not in cell["settings"]}
             cells.setdefault((cell["key"], cell["factors"].get("case")), {**cell, "settings": settings})

@@ -1,16 +1,18 @@
 """What a store holds for each cell, read a few cells at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow
 
 from simstudy.analysis.catalogue import Entry
-from simstudy.analysis.estimates import Ids
+from simstudy.analysis.estimates import Array, Ids
 from simstudy.analysis.naming import beside_factors
 from simstudy.store.columns import Columns, concatenate
 from simstudy.store.reading import Store
@@ -18,7 +20,41 @@ from simstudy.store.sums import Partial, total
 
 _ROWS_AT_ONCE = 500_000
 _CELLS_AT_ONCE = 500
+_NONE = np.empty(0)
 _SEED_SHIFT = 40  # a replicate's id is its seed's position, shifted, plus its index
+
+
+class Constants(NamedTuple):
+    """What is the same for all the replicates of a regression cell, which is scored at m points; see docs/store.md."""
+
+    inputs: Columns  # x, or x1, x2, ... (m,)
+    weights: Array = _NONE  # (m,)
+    truth: Array = _NONE  # (m,)
+    centre: Array = _NONE  # (m,)
+    L: float = math.nan
+    imse_exact: float = math.nan
+    overlap: float = math.nan
+    round_off: float = 0.0  # of a squared error, where there is no noise
+    L_error: float = 0.0
+    imse_error: float = 0.0
+    coverage_error: float = 0.0
+    at_node_cap: bool = False
+    heavy_tails: bool = False
+    on_design: bool = False
+    level: float = 0.95
+    is_prediction: bool = False
+    targets: str = "[]"  # in JSON
+    true_values: Array = _NONE
+
+    @property
+    def holds_noise(self) -> bool:
+        """Whether the intervals are to hold new observations that are random, even if no prediction is."""
+        return bool(self.is_prediction) and not self.round_off
+
+
+def coordinates(columns: Mapping[str, object]) -> list[str]:
+    """The names of the inputs: x, or x1, x2, ..."""
+    return [name for name in columns if re.fullmatch(r"x\d*", name) and columns[name] is not None]
 
 
 Names = tuple[str, ...] | None  # of columns; None stands for all
@@ -111,12 +147,14 @@ class CellData:
             pieces.append(indices + (seed << _SEED_SHIFT) if seed else indices)
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
-    def constants(self) -> dict[str, Any]:
-        for key in self.entry.keys:
-            if table := self._chunk.table("cells", key):
-                # Blocks from an earlier version of simstudy may lack some.
-                return {name: column[np.argmax(pd.notna(column))] for name, column in table.items()}
-        return {}
+    @property
+    def constants(self) -> Constants:
+        """Those of a regression cell, or the defaults if it holds nothing yet."""
+        table = next(filter(None, (self._chunk.table("cells", key) for key in self.entry.keys)), {})
+        # Blocks from an earlier version of simstudy may lack some, as may cells that were stored beside others.
+        found = {name: column[known.argmax()] for name, column in table.items() if (known := pd.notna(column)).any()}
+        inputs = {name: found[name] for name in coordinates(found)}
+        return Constants(inputs, **{name: found[name] for name in Constants._fields if name in found})
 
     def samples(self) -> Columns:
         return self._chunk.table("samples", self.entry.keys[0])

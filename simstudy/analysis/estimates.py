@@ -103,6 +103,14 @@ def mean(values: Array, ids: Ids | None = None, *, proportion: bool = False, ddo
     return Estimate(value, influence, ids, caveat=_dominance(max(high, -low), total, count))
 
 
+def share(hits: np.ndarray, ids: Ids | None = None, among: Array | None = None, ddof: int = 1) -> Estimate:
+    """Coverage, or any such proportion: Σ hits / Σ among. A replicate's hits (R,) may be a share of its points."""
+    estimate = mean(hits, ids, proportion=True, ddof=ddof)
+    if among is not None:
+        estimate = replace(ratio(estimate, mean(among, ids)), caveat=None) if among.max() >= 1e-12 else UNDEFINED
+    return replace(estimate, value=min(estimate.value, 1.0))  # weights sum to one only to round-off
+
+
 def tally(count: int, reps: int, marks: Callable[[], tuple[np.ndarray, Ids | None]]) -> Estimate:
     """How many of `reps` replicates something befell. `marks` gives which did (reps,), and the replicates' ids."""
     if not 0 < count < reps:
@@ -113,8 +121,8 @@ def tally(count: int, reps: int, marks: Callable[[], tuple[np.ndarray, Ids | Non
 
 def _dominance(largest: float, total: float, count: int) -> str | None:
     """A caveat, if the largest of `count` magnitudes is too great a share of their total."""
-    share = largest / total if total else 0.0
-    return f"one replicate supplies {share:.0%} of it" if share > max(0.05, 20 / count) else None
+    part = largest / total if total else 0.0
+    return f"one replicate supplies {part:.0%} of it" if part > max(0.05, 20 / count) else None
 
 
 def median(values: Array, ids: Ids | None = None) -> Estimate:

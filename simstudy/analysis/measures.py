@@ -17,6 +17,7 @@ from simstudy.analysis.estimates import (
     mean,
     median,
     ratio,
+    share,
     square_root,
 )
 from simstudy.errors import number, one_of
@@ -130,10 +131,10 @@ def relprec(sample: Sample, reference: Sample | None) -> Estimate:
         return UNDEFINED
     if reference is sample:
         return Estimate(0.0)
-    share = ratio(reference.variance, sample.variance)
-    gain = _percent_above_one(share)
+    quotient = ratio(reference.variance, sample.variance)
+    gain = _percent_above_one(quotient)
     if _wants_textbook(sample, gain):
-        return _with_mcse(gain, 200 * share.value * math.sqrt(_unshared(sample, reference) / (sample.count - 1)))
+        return _with_mcse(gain, 200 * quotient.value * math.sqrt(_unshared(sample, reference) / (sample.count - 1)))
     return gain
 
 
@@ -145,11 +146,11 @@ def modelse(sample: Sample) -> Estimate:
 def relerror(sample: Sample) -> Estimate:
     """100 (modelse / empse - 1)."""
     squared, variance = se2mean(sample), sample.variance
-    share = square_root(ratio(squared, variance))
-    error = _percent_above_one(share)
+    quotient = square_root(ratio(squared, variance))
+    error = _percent_above_one(quotient)
     if _wants_textbook(sample, error):
         relative = squared.mcse / (2 * squared.value) if squared.value else 0.0  # modelse's MCSE over itself
-        return _with_mcse(error, 100 * share.value * math.sqrt(relative**2 + 0.5 / (sample.count - 1)))
+        return _with_mcse(error, 100 * quotient.value * math.sqrt(relative**2 + 0.5 / (sample.count - 1)))
     return error
 
 
@@ -256,11 +257,11 @@ def _share_holding(sample: Sample, value: Array | float) -> Estimate:
 
 
 def _proportion(sample: Sample, hits: np.ndarray) -> Estimate:
-    return mean(hits, sample.ids, proportion=True, ddof=0)
+    return share(hits, sample.ids, ddof=0)
 
 
-def _percent_above_one(share: Estimate) -> Estimate:
-    return combine(100 * (share.value - 1), [(100, share)])
+def _percent_above_one(quotient: Estimate) -> Estimate:
+    return combine(100 * (quotient.value - 1), [(100, quotient)])
 
 
 def _wants_textbook(sample: Sample, estimate: Estimate) -> bool:

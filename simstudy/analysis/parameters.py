@@ -13,13 +13,11 @@ from simstudy.analysis.catalogue import Entry
 from simstudy.analysis.cells import CellData, read_cells
 from simstudy.analysis.estimates import UNDEFINED, Estimate
 from simstudy.analysis.measures import NAMES, Options
-from simstudy.analysis.methods import method_rows
 from simstudy.analysis.naming import COUNTS, Naming
-from simstudy.analysis.outcomes import Outcomes, sort_outcomes
+from simstudy.analysis.outcomes import Outcomes, method_rows, sort_outcomes
 from simstudy.analysis.pointwise import HEAVY_TAILS
 from simstudy.analysis.regression import is_deterministic
-from simstudy.analysis.rows import SummaryRow
-from simstudy.analysis.summariser import Summariser
+from simstudy.analysis.summariser import Summariser, SummaryRow
 from simstudy.errors import InputError
 from simstudy.store.columns import Columns
 from simstudy.store.reading import Store
@@ -61,16 +59,16 @@ class ParameterSummariser(Summariser):
         return read_cells(_recording(self.store), self.entries, [*stored, "quantile", "failure", "warning"])
 
     def rows_of(self, cell: CellData, paired: bool = False) -> list[SummaryRow]:
-        constants, target = cell.constants(), cell.entry.labels["target"]
-        true_value = float(constants["true_values"][json.loads(constants["targets"]).index(target)])
+        constants, target = cell.constants, cell.entry.labels["target"]
+        true_value = float(constants.true_values[json.loads(constants.targets).index(target)])
         ids, events = cell.ids(), cell.stored(["failure", "warning"])
         failed, warned = (pd.notna(events.get(name, np.full(len(ids), None))) for name in ("failure", "warning"))
         numbers = _numbers(cell, target) | {"estimand": np.broadcast_to(true_value, len(ids))}
         if is_exact := is_deterministic(cell):
-            scale = abs(true_value) or np.nanmax(np.abs(constants["true_values"]))
+            scale = abs(true_value) or np.nanmax(np.abs(constants.true_values))
             numbers = _without_round_off(numbers, _ROUND_OFF * scale)
         failed |= ~np.isfinite(numbers["estimate"])
-        options = Options(level=float(constants["level"]), **self.options)
+        options = Options(level=float(constants.level), **self.options)
         groups = sort_outcomes(Outcomes({}, numbers, ids, failed, warned), options, paired)
         [row] = method_rows(groups, [], [], self._naming, self.own_measures)
 
@@ -78,7 +76,7 @@ class ParameterSummariser(Summariser):
         if is_exact:
             measures = {name: partial(_exact, measure) for name, measure in measures.items()}
             measures |= dict.fromkeys(_OF_CHANCE, lambda: UNDEFINED)
-        elif constants["heavy_tails"]:
+        elif constants.heavy_tails:
             measures |= {name: partial(_without_mcse, measures[name]) for name in _SQUARES if name in measures}
         shown = tuple(dict.fromkeys([*self.columns, *map(str, self.own_measures or ())]))
         measures = dict.fromkeys(set(shown) - {"true_value", *row.exact}, lambda: UNDEFINED) | measures

@@ -9,10 +9,9 @@ import pandas as pd
 
 from simstudy.analysis.groups import Key, group_codes, group_rows
 from simstudy.analysis.measures import OPTIONS, ROLES, Options
-from simstudy.analysis.methods import OwnMeasures, method_rows
 from simstudy.analysis.naming import Naming
-from simstudy.analysis.outcomes import Group, Outcomes, sort_outcomes
-from simstudy.analysis.rows import summary_table
+from simstudy.analysis.outcomes import Group, Outcomes, method_rows, sort_outcomes
+from simstudy.analysis.summariser import OwnMeasures, summary_table
 from simstudy.engine.rows import faults
 from simstudy.errors import InputError, unknown
 from simstudy.store.columns import Columns

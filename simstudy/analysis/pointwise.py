@@ -1,13 +1,12 @@
 """The measures of a regression study at each scored point, from sums over replicates."""
 
 import math
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from simstudy.analysis.cells import CellData
+from simstudy.analysis.cells import CellData, Constants
 from simstudy.analysis.estimates import Estimate
 from simstudy.store.columns import Columns
 
@@ -31,11 +30,6 @@ HEAVY_TAILS = "the noise has no fourth moment"
 _POWERS = ("d", "d2", "d3", "d4", "v", "v2", "vd", "vd2")
 TOKEN_WEIGHT = 1e-15  # of a model's own nodes together, in a rule that has replaced them
 _CANCELLED = 1e-13  # a variance this small beside its mean square is round-off
-
-
-def coordinates(columns: Mapping[str, Any]) -> list[str]:
-    """The names of the inputs: x, or x1, x2, ..."""
-    return [name for name in columns if re.fullmatch(r"x\d*", name) and columns[name] is not None]
 
 
 def at_common_points(cells: Mapping[int, Mapping[str, Any]]) -> Mapping[int, Mapping[str, Any]]:
@@ -63,12 +57,11 @@ def pointwise_columns(data: CellData) -> Columns:
     count = int(np.count_nonzero(~np.isnan(ise)))
     if not count:
         return {}
-    constants = data.constants()
-    points = len(constants["weights"])
-    columns = {name: constants[name] for name in coordinates(constants)}
-    columns |= {
-        "weight": constants["weights"],
-        "true_value": constants["truth"],
+    constants = data.constants
+    points = len(constants.weights)
+    columns = constants.inputs | {
+        "weight": constants.weights,
+        "true_value": constants.truth,
         "reps": np.full(points, data.count),
         "n_failed": np.full(points, data.count - count),
     }
@@ -76,14 +69,14 @@ def pointwise_columns(data: CellData) -> Columns:
     with np.errstate(all="ignore"):
         for name, (value, influence_variance) in _measures(sums, constants, count).items():
             mcse = np.sqrt(np.maximum(influence_variance, 0) / (count - 1 or np.nan))
-            if name in _SQUARES and constants.get("heavy_tails"):
+            if name in _SQUARES and constants.heavy_tails:
                 mcse = np.where(mcse == 0, 0, np.nan)
             columns[name] = value
             columns[f"{name}_mcse"] = np.where(np.isfinite(value), mcse, np.nan)
     return columns
 
 
-def _measures(sums: Columns, constants: Mapping[str, Any], count: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+def _measures(sums: Columns, constants: Constants, count: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Each measure (m,), and the variance of its influence over the `count` replicates (m,).
 
     The sums are of powers of d, a prediction less the centre, and of v, its estimated variance. With
@@ -91,7 +84,7 @@ def _measures(sums: Columns, constants: Mapping[str, Any], count: int) -> dict[s
     variance ratio (v - ratio·z²)/variance; their variances follow from moments.
     """
     d, d2, d3, d4, v, v2, vd, vd2 = (sums[name] / count for name in _POWERS)
-    floor = constants["round_off"]
+    floor = constants.round_off
 
     is_random = d2 - d**2 > np.maximum(floor, _CANCELLED * d2)
     z2 = np.where(is_random, d2 - d**2, 0)
@@ -100,17 +93,17 @@ def _measures(sums: Columns, constants: Mapping[str, Any], count: int) -> dict[s
     var_v = _variance(v, v2)
     cov_v_z2 = np.where(var_v > 0, vd2 - 2 * d * vd + d**2 * v - v * z2, 0)
 
-    bias = constants["centre"] - constants["truth"] + d
+    bias = constants.centre - constants.truth + d
     variance = z2 * count / (count - 1 or np.nan)
     mse = z2 + bias**2
     is_exact = mse <= floor
     ratio = np.where(is_random, v / variance, np.nan)
     lost = sums["non_estimable"] / count
     w, w2, s, s2 = (sums[name] / count for name in ("w", "w2", "s", "s2"))
-    is_judged = (is_random | holds_noise(constants)) & ~(np.isnan(v) & np.isnan(w))
+    is_judged = (is_random | constants.holds_noise) & ~(np.isnan(v) & np.isnan(w))
     coverage = np.where(is_judged, sums["covered"] / (count - sums["non_estimable"]), np.nan)
     return {
-        "prediction": (constants["centre"] + d, z2),
+        "prediction": (constants.centre + d, z2),
         "bias": (np.where(is_exact, 0, bias), z2),
         "imse": (np.where(is_exact, 0, mse), var_z2 + 4 * bias * z3 + 4 * bias**2 * z2),
         "bias2": (np.where(is_exact, 0, mse - variance), 4 * bias**2 * z2 + 2 * z2**2 / count),
@@ -126,11 +119,6 @@ def _measures(sums: Columns, constants: Mapping[str, Any], count: int) -> dict[s
 
 def _variance(mean: np.ndarray, mean_square: np.ndarray) -> np.ndarray:
     return np.where(mean_square - mean**2 <= _CANCELLED * mean_square, 0, mean_square - mean**2)
-
-
-def holds_noise(constants: Mapping[str, Any]) -> bool:
-    """Whether the intervals are to hold new observations that are random, even if no prediction is."""
-    return bool(constants.get("is_prediction")) and not constants.get("round_off")
 
 
 def estimate_at(columns: Mapping[str, Any], name: str, point: int) -> Estimate:

@@ -4,11 +4,10 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
-from simstudy.analysis.cells import CellData, read_cells
+from simstudy.analysis.cells import CellData, Constants, read_cells
 from simstudy.analysis.estimates import (
     UNDEFINED,
     Array,
@@ -18,38 +17,32 @@ from simstudy.analysis.estimates import (
     mean,
     median,
     ratio,
+    share,
     sum_of_products,
     tally,
 )
 from simstudy.analysis.measures import average
-from simstudy.analysis.pointwise import HEAVY_TAILS, MEASURES, holds_noise, pointwise_columns
-from simstudy.analysis.rows import SummaryRow, failure_rate
-from simstudy.analysis.summariser import Summariser
+from simstudy.analysis.pointwise import HEAVY_TAILS, MEASURES, pointwise_columns
+from simstudy.analysis.summariser import Summariser, SummaryRow, failure_rate
 from simstudy.errors import InputError
 from simstudy.numerics.fits import CAPPED
 from simstudy.store.columns import Columns
 
-COLUMNS = (
-    "reps",
-    "n_failed",
-    "failure_rate",
-    "n_capped",
-    "q",
-    "imse",
-    "bias2",
-    "var_empirical",
-    "var_estimated",
-    "imse_median",
-    "var_estimated_median",
-    "var_ratio",
-    "coverage",
-    "width",
-    "interval_score",
-    "non_estimable",
-    "L",
-    "imse_theory",
-    "imse_exact",
-)
+_MEASURES: dict[str, Callable[["_Cell"], Estimate]] = {
+    "imse": lambda cell: cell.integral(cell.imse),
+    "bias2": lambda cell: cell.integral(cell.bias2(), robust=True),
+    "var_empirical": lambda cell: cell.integral(cell.var_empirical),
+    "var_estimated": lambda cell: cell.integral(cell.var_estimated),
+    "imse_median": lambda cell: cell.integral(cell.median_of("ise"), robust=True),
+    "var_estimated_median": lambda cell: cell.integral(cell.median_of("var_estimated"), robust=True),
+    "var_ratio": lambda cell: cell.integral(ratio(cell.var_estimated, cell.var_empirical)),
+    "coverage": lambda cell: _with_error(cell.coverage(), cell.constants.coverage_error),
+    "width": lambda cell: cell.length("width"),
+    "interval_score": lambda cell: cell.length("interval_score"),
+    "non_estimable": lambda cell: cell.share(cell.column("non_estimable")),
+}
+_THEORY = ("L", "imse_theory", "imse_exact")
+_COLUMNS = ("reps", "n_failed", "failure_rate", "n_capped", "q", *_MEASURES, *_THEORY)
 # The columns of the replicates that those are made from.
 _SCORES = ("ise", "spread", "var_estimated", "covered", "non_estimable", "width", "interval_score")
 _OF_THE_FIT = ("q", "status", "selected_size")
@@ -58,6 +51,8 @@ _OF_THE_FIT = ("q", "status", "selected_size")
 @dataclass(frozen=True)
 class CurveSummariser(Summariser):
     """A row for each cell of a regression study."""
+
+    exact_columns = ("reps", "n_failed", "n_capped", "q", *_THEORY)
 
     def __post_init__(self) -> None:
         if self.options or self.own_measures:
@@ -77,7 +72,7 @@ class CurveSummariser(Summariser):
         return [_row(cell, paired)]
 
     def notes(self) -> list[str]:
-        return _notes([cell.constants() for cell in self.cells])
+        return _notes([cell.constants for cell in self.cells])
 
     @property
     def point_columns(self) -> Sequence[str]:
@@ -90,24 +85,19 @@ class CurveSummariser(Summariser):
         return pointwise_columns(cell)
 
 
-def _columns(*settings: Mapping[str, Any]) -> tuple[str, ...]:
-    return (*COLUMNS, "selected_size") if any(each.get("model.select") for each in settings) else COLUMNS
+def _columns(*settings: Mapping[str, object]) -> tuple[str, ...]:
+    return (*_COLUMNS, "selected_size") if any(each.get("model.select") for each in settings) else _COLUMNS
 
 
 def is_deterministic(data: CellData) -> bool:
     """Whether there is no noise, and every replicate's curve is the same to round-off."""
-    constants = data.constants()
-    if not constants["round_off"] or data.count < 2:
-        return False
-    sums = data.sums("d", "d2")
-    variances = sums["d2"] / data.count - (sums["d"] / data.count) ** 2
-    return bool(sum_of_products(constants["weights"], variances) <= constants["round_off"])
+    return bool(data.constants.round_off) and _Cell(data, paired=False).is_deterministic
 
 
 def _row(data: CellData, paired: bool) -> SummaryRow:
-    cell = _Measures(data, paired)
+    cell = _Cell(data, paired)
     q = cell.median_rank()
-    distance, settings = cell.constants.get("L", math.nan), data.entry.settings
+    distance, settings = cell.constants.L, data.entry.settings
     exact = {
         "reps": data.count,
         "n_failed": data.count - cell.count,
@@ -115,21 +105,9 @@ def _row(data: CellData, paired: bool) -> SummaryRow:
         "q": q,
         "L": distance,
         "imse_theory": distance + q * settings["sigma"] ** 2 / settings["n"],
-        "imse_exact": cell.constants.get("imse_exact", math.nan),
+        "imse_exact": cell.constants.imse_exact,
     }
-    measures: dict[str, Callable[[], Estimate]] = {
-        "imse": lambda: cell.integral(cell.imse),
-        "bias2": lambda: cell.integral(cell.bias2(), robust=True),
-        "var_empirical": lambda: cell.integral(cell.var_empirical),
-        "var_estimated": lambda: cell.integral(cell.var_estimated),
-        "imse_median": lambda: cell.integral(cell.median_of("ise"), robust=True),
-        "var_estimated_median": lambda: cell.integral(cell.median_of("var_estimated"), robust=True),
-        "var_ratio": lambda: cell.integral(ratio(cell.var_estimated, cell.var_empirical)),
-        "coverage": lambda: _with_error(cell.coverage(), cell.constants.get("coverage_error", 0.0)),
-        "width": lambda: cell.length("width"),
-        "interval_score": lambda: cell.length("interval_score"),
-        "non_estimable": lambda: cell.share(cell.column("non_estimable")),
-    }
+    measures: dict[str, Callable[[], Estimate]] = {name: partial(each, cell) for name, each in _MEASURES.items()}
     if settings.get("model.select"):
         measures["selected_size"] = lambda: mean(cell.column("selected_size"), cell.ids)
     counts = _counts(cell, exact["n_capped"])
@@ -137,12 +115,12 @@ def _row(data: CellData, paired: bool) -> SummaryRow:
     return SummaryRow(data.entry.labels, exact, measures, _columns(settings), counts)
 
 
-def _counts(cell: "_Measures", capped: int) -> dict[str, Callable[[], Estimate]]:
+def _counts(cell: "_Cell", capped: int) -> dict[str, Callable[[], Estimate]]:
     """Where nothing is random, every replicate is the same and a count of none or all is exact."""
     reps = cell.data.count
 
     def counted(count: int, marks: Callable[[], np.ndarray]) -> Estimate:
-        if count in (0, reps) and cell._is_deterministic:
+        if count in (0, reps) and cell.is_deterministic:
             return Estimate(count)
         return tally(count, reps, lambda: (marks(), cell.data.ids() if cell.paired else None))
 
@@ -154,27 +132,27 @@ def _counts(cell: "_Measures", capped: int) -> dict[str, Callable[[], Estimate]]
     }
 
 
-def _notes(constants: Sequence[Mapping[str, Any]]) -> list[str]:
+def _notes(constants: Sequence[Constants]) -> list[str]:
     """What a reader should know of these cells' integrals and MCSEs."""
     found = []
-    if any(each.get("on_design") for each in constants):
+    if any(each.on_design for each in constants):
         found.append(
             "Some cells are scored at the design's own points, where the mean variance of a least-squares fit "
             "equals qσ²/n by construction: agreement with that formula there tests nothing."
         )
-    if capped := [each for each in constants if each.get("at_node_cap")]:
-        imse, coverage = (max(each[name] for each in capped) for name in ("imse_error", "coverage_error"))
+    if capped := [each for each in constants if each.at_node_cap]:
+        imse, coverage = max(each.imse_error for each in capped), max(each.coverage_error for each in capped)
         found.append(
             f"`points=auto` fell short of its usual accuracy in {len(capped)} cell(s). Their MCSEs include the "
             f"integrals' own standard error; the largest is {imse:.2%} of `imse`"
             + (f", and {coverage:.4f} in `coverage`." if coverage else ".")
         )
-    if unsure := [each["L_error"] for each in constants if each.get("L_error")]:
+    if unsure := [each.L_error for each in constants if each.L_error]:
         found.append(
             f"`L` and `imse_theory` are empty in {len(unsure)} cell(s), where the integral could not be had to 0.5%: "
             f"the largest standard error was {max(unsure):.2%}."
         )
-    if any(each.get("heavy_tails") for each in constants):
+    if any(each.heavy_tails for each in constants):
         found.append(
             "Where the noise has no fourth moment, means of squared errors and of variances have no MCSE; "
             "use the medians and `coverage`."
@@ -187,7 +165,7 @@ def _with_error(estimate: Estimate, error: float) -> Estimate:
     return replace(estimate, loose=math.hypot(estimate.loose, error)) if error else estimate
 
 
-class _Measures:
+class _Cell:
     """One cell's measures, over its R usable replicates. Those that others are built on are kept.
 
     With d a prediction less the cell's centre, a replicate holds ise = ∫(d + u)² and spread = ∫d²,
@@ -196,8 +174,8 @@ class _Measures:
 
     def __init__(self, data: CellData, paired: bool) -> None:
         self.data, self.paired = data, paired
-        self.constants = data.constants()
-        self.floor = self.constants.get("round_off", 0.0)
+        self.constants: Constants = data.constants
+        self.floor = self.constants.round_off
         ise = data.columns(["ise"]).get("ise")
         self.usable = np.zeros(data.count, bool) if ise is None else ~np.isnan(ise)
         self.count = int(np.count_nonzero(self.usable))
@@ -216,7 +194,7 @@ class _Measures:
         return values if self.count == len(values) else values[self.usable]
 
     def _integral(self, first: Array, second: Array) -> float:
-        return sum_of_products(self.constants["weights"] * first, second)
+        return sum_of_products(self.constants.weights * first, second)
 
     @cached_property
     def _sums(self) -> dict[str, Array]:
@@ -233,16 +211,16 @@ class _Measures:
         if self.count < 2:
             return math.nan
         variances = np.maximum(self._sums["d2"] - self.count * self._shift**2, 0) / (self.count - 1)
-        return sum_of_products(self.constants["weights"], variances)
+        return sum_of_products(self.constants.weights, variances)
 
     @property
-    def _is_deterministic(self) -> bool:
-        return self._variance <= self.floor and not holds_noise(self.constants)
+    def is_deterministic(self) -> bool:
+        return self._variance <= self.floor and not self.constants.holds_noise
 
     @cached_property
     def _offset(self) -> Array:
         """u (m,)."""
-        return self.constants["centre"] - self.constants["truth"]
+        return self.constants.centre - self.constants.truth
 
     def _regression(self, curve: Array) -> tuple[float, float]:
         """The slope of ⟨d, curve⟩ on ⟨d, u⟩ over replicates, and the variance that it explains."""
@@ -255,21 +233,20 @@ class _Measures:
         """A squared error, cleared of round-off."""
         if self.floor and abs(estimate.value) <= self.floor:
             return Estimate(0.0)
-        if self.floor and self._is_deterministic:
+        if self.floor and self.is_deterministic:
             return Estimate(estimate.value)
         return estimate
 
     def integral(self, estimate: Estimate, robust: bool = False) -> Estimate:
         """An integral of squares as it is reported. Unless it is `robust`, its MCSE needs a fourth moment."""
-        if self.constants.get("heavy_tails") and estimate.mcse and not robust:
+        if self.constants.heavy_tails and estimate.mcse and not robust:
             return Estimate(estimate.value, loose=math.nan, caveat=HEAVY_TAILS)
-        error = float(self.constants.get("imse_error", 0.0)) * abs(float(estimate.value))
+        error = float(self.constants.imse_error) * abs(float(estimate.value))
         return _with_error(estimate, error if math.isfinite(error) else 0.0)
 
-    def share(self, values: Array) -> Estimate:
-        estimate = mean(values, self.ids, proportion=True)
-        value = min(estimate.value, 1.0)  # the weights sum to one only to round-off
-        return Estimate(value) if self._is_deterministic else replace(estimate, value=value)
+    def share(self, hits: Array, among: Array | None = None) -> Estimate:
+        estimate = share(hits, self.ids, among)
+        return Estimate(estimate.value) if self.is_deterministic else estimate
 
     def length(self, score: str) -> Estimate:
         """The mean of a score in the units of y. Replicates from an earlier version of simstudy have none."""
@@ -277,7 +254,7 @@ class _Measures:
         if values is None or not self.count:
             return UNDEFINED
         estimate = average(self._of_usable(values), self.ids)
-        if self._is_deterministic and not estimate.caveat:
+        if self.is_deterministic and not estimate.caveat:
             return Estimate(0.0 if self.imse.value == 0 and math.isfinite(estimate.value) else estimate.value)
         return estimate
 
@@ -305,7 +282,7 @@ class _Measures:
         """
         if self.count < 2:
             return UNDEFINED
-        if self._is_deterministic:
+        if self.is_deterministic:
             return Estimate(0.0)
         slope = 1 + self._regression(self._shift)[0]
         distances = self.column("spread")
@@ -327,11 +304,11 @@ class _Measures:
         estimate = combine(imse.value - variance.value, [(1, imse), (-1, variance)])
         if not variance.value > 0 or not len(estimate.influence):
             return estimate
-        eigenvalue = self.constants.get("overlap", math.nan) * self._variance
+        eigenvalue = self.constants.overlap * self._variance
         if math.isnan(eigenvalue):  # for normal predictions, Var(spread) = 2 tr Σ²
             eigenvalue = min(count * variance.mcse**2 / (2 * self._variance), self._variance)
         second_order = 2 * eigenvalue * self._variance / (count * (count - 1))
-        if math.isfinite(self.constants.get("imse_exact", math.nan)):  # a linear smoother, whose b is u
+        if math.isfinite(self.constants.imse_exact):  # a linear smoother, whose b is u
             along = mean(self.column("ise") - self.column("spread"), self.ids)
             return replace(estimate, influence=along.influence, loose=math.sqrt(second_order))
         u, length = self._offset, self._integral(self._offset, self._offset)
@@ -350,14 +327,8 @@ class _Measures:
         """The share of predictions that are covered, over the share that are estimable."""
         covered = self.column("covered")
         judged = ~np.isnan(covered)
-        if self._is_deterministic or not judged.any():
+        if self.is_deterministic or not judged.any():
             return UNDEFINED
-        top = self.share(covered if judged.all() else np.where(judged, covered, 0))
-        del covered  # a large cell's columns are held as few at a time as can be
         if judged.all() and not self.column("non_estimable").any():
-            return top
-        estimable = np.where(judged, 1 - self.column("non_estimable"), 0)
-        if estimable.max() < 1e-12:
-            return UNDEFINED
-        estimate = ratio(top, mean(estimable, self.ids))
-        return replace(estimate, value=min(estimate.value, 1.0), caveat=None)
+            return self.share(covered)
+        return self.share(np.where(judged, covered, 0), np.where(judged, 1 - self.column("non_estimable"), 0))

@@ -14,11 +14,9 @@ from simstudy.analysis.cells import CellData, read_cells
 from simstudy.analysis.estimates import Estimate
 from simstudy.analysis.groups import group_rows
 from simstudy.analysis.measures import Options
-from simstudy.analysis.methods import method_rows
 from simstudy.analysis.naming import Naming, naming_of
-from simstudy.analysis.outcomes import Outcomes, compact, sort_outcomes
-from simstudy.analysis.rows import SummaryRow
-from simstudy.analysis.summariser import Summariser
+from simstudy.analysis.outcomes import Outcomes, compact, method_rows, sort_outcomes
+from simstudy.analysis.summariser import Summariser, SummaryRow
 from simstudy.engine.rows import RESERVED
 from simstudy.errors import unknown
 from simstudy.store.columns import ROLES, Columns

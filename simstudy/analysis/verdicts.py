@@ -4,37 +4,40 @@ import math
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from simstudy.analysis.catalogue import describe_labels
+from simstudy.analysis.cells import coordinates
 from simstudy.analysis.claims import Claim
 from simstudy.analysis.contrasts import Comparison, Table
 from simstudy.analysis.decision import CONTRADICTED, INCONCLUSIVE, SUPPORTED, Decision, Test, decide
 from simstudy.analysis.estimates import Estimate, combine
-from simstudy.analysis.pointwise import at_common_points, coordinates, estimate_at
+from simstudy.analysis.pointwise import at_common_points, estimate_at
 from simstudy.errors import InputError, unknown
 from simstudy.expressions import Node, evaluate, gradient, names, parse, walk
 from simstudy.expressions.operations import COMPARISONS
 from simstudy.expressions.tree import apply
 
-COLUMNS = (
-    "claim",
-    "verdict",
-    "that",
-    "where",
-    "cell",
-    "estimate",
-    "lower",
-    "upper",
-    "margin",
-    "reps_needed",
-    "reason",
-)
-
 _STEPS = (*COMPARISONS, "and", "or", "not", "sign", "floor", "ceil", "min", "max", "where")
 _RELATIVE_TOLERANCE = 1e-8  # within which two sides count as the same number
+
+
+class Verdict(NamedTuple):
+    """A row of `verdicts()`."""
+
+    claim: str
+    verdict: str
+    that: str
+    where: str | None
+    cell: str
+    estimate: float
+    lower: float
+    upper: float
+    margin: float
+    reps_needed: float
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -103,14 +106,10 @@ def _value(values: Mapping[str, Any], name: str) -> Any:
     return math.nan if values.get(name) is None else values[name]
 
 
-def unjudged(claim: Claim, reason: str) -> dict[str, Any]:
-    """The row for a claim that turned out, after the run, to have nothing to be judged on."""
-    return _row(claim, verdict=INCONCLUSIVE, cell="", reason=reason)
-
-
-def _row(claim: Claim, **findings: Any) -> dict[str, Any]:
-    stated = {"claim": claim.title, "that": claim.that, "where": claim.where, "margin": claim.within}
-    return dict.fromkeys(COLUMNS, math.nan) | stated | findings
+def unjudged(claim: Claim, reason: str) -> Verdict:
+    """For a claim that turned out, after the run, to have nothing to be judged on."""
+    nan = math.nan
+    return Verdict(claim.title, INCONCLUSIVE, claim.that, claim.where, "", nan, nan, nan, claim.within, nan, reason)
 
 
 def _as_reported(comparison: Comparison, value: float, lower: float, upper: float) -> tuple[str, tuple[float, ...]]:
@@ -123,8 +122,7 @@ def _as_reported(comparison: Comparison, value: float, lower: float, upper: floa
     return "left minus right", (value, lower, upper)
 
 
-def judge(claim: Claim, evidence: Evidence) -> dict[str, Any]:
-    """One row of `verdicts()`."""
+def judge(claim: Claim, evidence: Evidence) -> Verdict:
     tests, places = [], []
     for comparison in spell_out(claim, evidence):
         for test, point in _tests(claim, comparison, evidence):
@@ -140,16 +138,9 @@ def judge(claim: Claim, evidence: Evidence) -> dict[str, Any]:
     if not (test.is_exact or math.isnan(lower)):
         finding += f" [{lower:.4g}, {upper:.4g}]"
     reason = _reason(decision, test, len(tests), f"{finding} at {cell}", cell)
-    return _row(
-        claim,
-        verdict=decision.verdict,
-        cell=cell,
-        estimate=estimate,
-        lower=lower,
-        upper=upper,
-        reps_needed=decision.reps_needed,
-        reason=reason + (_about_the_cap(evidence.values(comparison.row)) if evidence.has_parts else ""),
-    )
+    reason += _about_the_cap(evidence.values(comparison.row)) if evidence.has_parts else ""
+    figures = estimate, lower, upper, claim.within, decision.reps_needed
+    return Verdict(claim.title, decision.verdict, claim.that, claim.where, cell, *figures, reason)
 
 
 def _about_the_cap(values: Mapping[str, Any]) -> str:

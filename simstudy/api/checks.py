@@ -1,8 +1,7 @@
 """Finding, before a run, the claims and precision targets that could never be judged."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
 
 from simstudy.analysis.catalogue import catalogue
 from simstudy.analysis.claims import Claim
@@ -14,7 +13,7 @@ from simstudy.analysis.verdicts import Evidence, check_names, spell_out, used_na
 from simstudy.api.tables import summariser_of
 from simstudy.engine.backends import Resources, open_pool
 from simstudy.engine.cells import Job
-from simstudy.engine.manifest import Plan
+from simstudy.engine.manifest import Manifest, Plan
 from simstudy.engine.rows import RESERVED
 from simstudy.engine.runner import sample
 from simstudy.errors import InputError, unknown
@@ -22,12 +21,9 @@ from simstudy.expressions.parser import CONSTANTS
 from simstudy.store.reading import Store
 
 _MOST_PROBES = 20
-_NO_MCSE = ("reps", "n_failed", "n_capped", "n_warned", "nsim", "q", "L", "imse_theory", "imse_exact", "true_value")
 
 
-def check_targets(
-    manifests: Sequence[Mapping[str, Any]], claims: Sequence[Claim], plan: Plan, resources: Resources
-) -> None:
+def check_targets(manifests: Sequence[Manifest], claims: Sequence[Claim], plan: Plan, resources: Resources) -> None:
     """The last manifest is the run's own; the others are already in its folder."""
     manifest = manifests[-1]
     summariser, until = summariser_of(manifest["kind"]), manifest["until"] or {}
@@ -49,8 +45,9 @@ def check_targets(
     renamed = [name for name in naming.ours.values() if name not in STUDY_COLUMNS]
 
     # If no replicate of the probe worked, every name that it was asked for is among the labels.
-    measures = [*ours, *renamed, *(ParameterSummariser(Store(), targets).columns if targets else ())]
-    measures = [*(name for name in measures if name not in _NO_MCSE), *(each.mean for each in extras), *labels]
+    tables = [summary, *([ParameterSummariser(Store(), targets)] if targets else [])]
+    measures = [name for table in tables for name in table.columns if name not in table.exact_columns]
+    measures += [*renamed, *(each.mean for each in extras), *labels]
     for name in until:
         if name not in measures:
             raise unknown("measure in `until`:", name, dict.fromkeys(measures))

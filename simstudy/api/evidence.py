@@ -8,9 +8,8 @@ from typing import Any
 
 from simstudy.analysis.claims import Claim
 from simstudy.analysis.estimates import Estimate
-from simstudy.analysis.rows import SummaryRow
-from simstudy.analysis.summariser import Summariser
-from simstudy.analysis.verdicts import Evidence, judge, used_names
+from simstudy.analysis.summariser import Summariser, SummaryRow
+from simstudy.analysis.verdicts import Evidence, Verdict, judge, used_names
 from simstudy.expressions.parser import CONSTANTS
 
 # Influence values are kept between comparisons for this many cells, or replicates, whichever is fewer.
@@ -25,7 +24,7 @@ class Judge:
     claims: Sequence[Claim]
     _evidence: dict[tuple[bool, bool], Evidence] = field(default_factory=dict)  # by table
 
-    def verdict(self, claim: Claim) -> dict[str, Any]:
+    def verdict(self, claim: Claim) -> Verdict:
         table = claim.pointwise, claim.parameters
         if table not in self._evidence:
             alike = [each for each in self.claims if (each.pointwise, each.parameters) == table]

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from simstudy.analysis.catalogue import Entry, catalogue, describe_labels
-from simstudy.api.frames import select
+from simstudy.api.tables import select
 from simstudy.engine import blocks
 from simstudy.engine.cells import Job
 from simstudy.engine.manifest import make_plan

@@ -10,24 +10,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis import verdicts
 from simstudy.analysis.catalogue import Entry, catalogue
 from simstudy.analysis.cells import CellData, read_cells
 from simstudy.analysis.claims import Claim, as_claims
 from simstudy.analysis.measures import OPTIONS
-from simstudy.analysis.methods import OwnMeasures
 from simstudy.analysis.naming import naming_of
 from simstudy.analysis.parameters import ParameterSummariser, by_target, recorded_targets
-from simstudy.analysis.summariser import Summariser
-from simstudy.api.events import list_events, tally_events
+from simstudy.analysis.summariser import OwnMeasures, Summariser
+from simstudy.analysis.verdicts import Verdict, unjudged
 from simstudy.api.evidence import Judge
-from simstudy.api.frames import early, select, stacked
-from simstudy.api.repeats import NOT_REPRODUCIBLE, check_distinct, is_reproducible
-from simstudy.api.shards import shortfall
-from simstudy.api.tables import summariser_of
+from simstudy.api.soundness import NOT_REPRODUCIBLE, check_distinct, is_reproducible, outdated, shortfall
+from simstudy.api.tables import early, list_events, select, stacked, summariser_of, tally_events
 from simstudy.engine.manifest import check_one_kind
 from simstudy.engine.versions import current, open_store
-from simstudy.errors import InputError, counted, one_of, unknown, whole
+from simstudy.errors import InputError, one_of, unknown, whole
 from simstudy.report.source import Where
 from simstudy.report.tables import to_csv
 from simstudy.store.columns import Columns
@@ -192,20 +188,20 @@ class Results:
             try:
                 rows.append(judge.verdict(claim))
             except InputError as error:  # the results are worth having all the same
-                rows.append(verdicts.unjudged(claim, str(error)))
-        return pd.DataFrame(rows, columns=list(verdicts.COLUMNS))
+                rows.append(unjudged(claim, str(error)))
+        return pd.DataFrame(rows, columns=list(Verdict._fields))
 
     def verdicts(self, *claims: Any) -> pd.DataFrame:
         """One row per claim, pooled over seeds: the study's own claims, or those passed in."""
         if not claims:
             return self._verdicts.copy()
         judge = self._judge(as_claims(claims))
-        return pd.DataFrame([judge.verdict(claim) for claim in judge.claims], columns=list(verdicts.COLUMNS))
+        return pd.DataFrame([judge.verdict(claim) for claim in judge.claims], columns=list(Verdict._fields))
 
     @cached_property
     def notes(self) -> list[str]:
         """What a reader of the tables should know."""
-        notes = [_outdated(self.store), shortfall(self.store)]
+        notes = [outdated(self.store), shortfall(self.store)]
         notes += [None if is_reproducible(self.store, self._entries()) else NOT_REPRODUCIBLE]
         return [*filter(None, notes), *self._summariser().notes()]
 
@@ -252,20 +248,11 @@ def _samples_with_points(cell: CellData) -> Columns:
     """A cell's sample fits, each with the points and the truth beside it."""
     samples = dict(cell.samples())
     if samples:
-        constants = cell.constants()
-        for name, constant in (("x", "x"), ("true_value", "truth")):
+        constants = cell.constants
+        for name, values in (("x", constants.inputs.get("x")), ("true_value", constants.truth)):
             samples[name] = np.empty(len(samples["replicate"]), object)
-            samples[name].fill(constants.get(constant))
+            samples[name].fill(values)
     return samples
-
-
-def _outdated(store: Store) -> str | None:
-    if not store.outdated:
-        return None
-    return (
-        f"Results in {counted(store.outdated, 'cell')} come from another version of the study than the latest run's, "
-        "and are left out; run those cells again."
-    )
 
 
 def load(*folders: Folder | Sequence[Folder]) -> Results:
@@ -285,6 +272,6 @@ def load(*folders: Folder | Sequence[Folder]) -> Results:
         raise InputError("No sound manifest was found; running the study again into its folder rewrites it.")
     check_one_kind(store.manifests, " and ".join(map(str, paths)), "load them one at a time")
     store = current(store)
-    for note in filter(None, (_outdated(store), shortfall(store))):
+    for note in filter(None, (outdated(store), shortfall(store))):
         log.warning(note)
     return Results(store)

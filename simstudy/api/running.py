@@ -19,8 +19,8 @@ from simstudy.analysis.claims import as_claims
 from simstudy.analysis.parameters import ParameterSummariser, by_target, recorded_targets
 from simstudy.analysis.summariser import Summariser
 from simstudy.api.checks import check_targets
-from simstudy.api.repeats import NOT_REPRODUCIBLE, is_reproducible
 from simstudy.api.results import Folder, Results
+from simstudy.api.soundness import NOT_REPRODUCIBLE, is_reproducible
 from simstudy.api.tables import summariser_of
 from simstudy.engine.backends import Resources, open_pool
 from simstudy.engine.cells import Job

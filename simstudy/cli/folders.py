@@ -4,7 +4,7 @@ import argparse
 
 from simstudy.analysis.decision import CONTRADICTED, SUPPORTED
 from simstudy.api.results import load
-from simstudy.api.shards import shortfall
+from simstudy.api.soundness import shortfall
 from simstudy.cli import terminal
 from simstudy.report.tables import export, to_csv
 

@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 
 from simstudy.analysis.catalogue import catalogue
-from simstudy.api.frames import select
 from simstudy.api.replay import one_entry, replay_jobs
 from simstudy.api.results import Results, load
+from simstudy.api.tables import select
 from simstudy.cli import terminal
 from simstudy.cli.building import build
 from simstudy.cli.sweeper import Sweep

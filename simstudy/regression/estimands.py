@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from simstudy.analysis.catalogue import DEFAULTS
 from simstudy.engine.describe import describe
 from simstudy.errors import InputError, number, one_of, unknown
 from simstudy.expressions import names, parse
@@ -17,8 +18,6 @@ from simstudy.numerics.arrays import Array
 from simstudy.numerics.delta import unit_variance_of
 from simstudy.numerics.fits import NOT_FINITE, Fits
 from simstudy.store.columns import Columns
-
-DEFAULTS = {"level": 0.95, "interval": "confidence", "parameters": "auto", "derive": None}
 
 
 class Targets(NamedTuple):

@@ -14,14 +14,30 @@ CONTRASTS = (("diff", 2), ("ratio", 2), ("slope", 2), ("at", 3))
 
 @dataclass(frozen=True)
 class Claim:
-    """`that` compares arithmetic on summary columns and factors, as in "imse / imse_theory == 1".
+    """A statement about a study's cells, which `Results.verdicts` judges against its Monte Carlo error.
 
-    within: the margin on left minus right; one-sided for an inequality.
-    where: the cells it is about.
-    pointwise: judge it at every x of `pointwise()`.
+    Parameters
+    ----------
+    that
+        A comparison of arithmetic on summary columns and factors, as in "imse / imse_theory == 1". Between the levels
+        of a factor f, paired on shared data: diff(e, f) is e at the next level less e at this one, ratio(e, f) their
+        quotient, slope(e, f) the slope of log e on log f, and at(e, f, level) e at that level.
+    within
+        The margin on left minus right; one-sided for an inequality.
+    where
+        The cells that it is about.
+    pointwise, parameters
+        Judge it at every x of `Results.pointwise`, or for every `target` of `Results.parameters`.
+    name
+        What to call it; by default, `that`.
 
-    Between the levels of a factor f, paired on shared data: diff(e, f) is e at the next level less e at this
-    one, ratio(e, f) their quotient, slope(e, f) the slope of log e on log f, and at(e, f, level) e at that level.
+    Examples
+    --------
+    >>> import simstudy as ss
+    >>> claim = ss.Claim("coverage == level", within=0.05, where="target == 'b1'", parameters=True)
+    >>> study = ss.regression_study(truth={"name": "formula", "expr": "x"}, model="linear", parameters=True)
+    >>> ss.run(study, progress=False).verdicts(claim)["verdict"].tolist()
+    ['supported']
     """
 
     that: str

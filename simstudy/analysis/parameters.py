@@ -56,7 +56,7 @@ class ParameterSummariser(Summariser):
     def cells(self) -> list[CellData]:
         targets = dict.fromkeys(entry.labels["target"] for entry in self.entries)
         stored = [f"{role}[{target}]" for target in targets for role in _STORED]
-        return read_cells(_recording(self.store), self.entries, [*stored, "quantile", "failure", "warning"])
+        return read_cells(_recording(self.store), self.entries, [*stored, "quantile", "ise", "failure", "warning"])
 
     def rows_of(self, cell: CellData, paired: bool = False) -> list[SummaryRow]:
         constants, target = cell.constants, cell.entry.labels["target"]

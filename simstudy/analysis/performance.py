@@ -41,10 +41,28 @@ def performance(
 ) -> pd.DataFrame:
     """Performance measures with MCSEs, for a table with one row per estimate.
 
-    The arguments name its columns; `estimand` may be a number, and `extras` get a mean. A row fails if it has
-    text under `failure`, is impossible, or lacks a number that its method's other rows have. Methods are paired
-    by `replicate`; without it they count as independent. `options` are `level`, `null`, `mcse` and `power`;
-    rsimsum's conventions are `mcse="normal"` and `power="wald"`.
+    Parameters
+    ----------
+    table
+        A row fails if it has text under `failure`, is impossible, or lacks a number that its method's other rows have.
+    estimate, se, estimand, lower, upper, df, p_value
+        The columns that hold these. `estimand` may be a number.
+    method, by
+        The columns that name the method, and the other ones that label a row of the result.
+    replicate, reference
+        The column that pairs the methods, which are otherwise independent; and the method that `relprec` is against.
+    extras, measures
+        Columns that get a mean; and named functions of a row's estimates, which get a bootstrap MCSE.
+    **options
+        `level`, `null`, `mcse` and `power`. rsimsum's conventions are `mcse="normal"` and `power="wald"`.
+
+    Examples
+    --------
+    >>> import simstudy as ss
+    >>> table = pd.DataFrame({"b": [0.25, 0.5, 1.5, 0.75], "se": 0.25})
+    >>> ss.performance(table, estimate="b", se="se", estimand=0.5)[["bias", "coverage"]]
+       bias  coverage
+    0  0.25      0.75
     """
     roles: dict[str, Any] = dict(zip(ROLES, (estimate, estimand, se, df, lower, upper, p_value), strict=True))
     found = read_estimates(

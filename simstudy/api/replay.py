@@ -25,9 +25,27 @@ class Replay:
 
 
 def replay(study: Study, replicate: int, where: str | None = None, seed: int = 0, analyse: bool = True) -> Replay:
-    """Rebuild one replicate of the one cell that `where` selects, and analyse it in this process.
+    """Rebuild one replicate, and analyse it in this process, so that a debugger stops in your own code.
 
-    An exception propagates, so a debugger stops in your own code; `analyse=False` gives just the data.
+    Parameters
+    ----------
+    study, replicate, seed
+        As they were run; replicates count from 0.
+    where
+        A condition on the factors that selects one cell.
+    analyse
+        False gives just the data.
+
+    Returns
+    -------
+    Replay
+        Its `data`, and its `rows` of `Results.replicates`.
+
+    Examples
+    --------
+    >>> import simstudy as ss
+    >>> ss.replay(ss.regression_study(grid={"n": [50, 200]}), 7, where="n == 50").data["y"].shape
+    (50,)
     """
     plan = make_plan(study.cells, [whole("seed", seed, least=0)])
     entry = one_entry(select(catalogue([{"kind": study.kind, "cells": plan.cells}]), where))

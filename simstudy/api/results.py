@@ -39,10 +39,16 @@ Folder = str | os.PathLike[str]
 
 
 class Results:
-    """What a run left in its store. Every table is a plain DataFrame.
+    """What a run left in its store, from `run` or `load`. Every table is a plain DataFrame.
 
-    `where` selects cells by their factors, as in "sigma > 0 and model == 'fourier'", or as rows of a summary.
-    `pool="seed"` treats the replicates of all seeds as one sample.
+    In its methods, `where` selects cells by their factors, as in "sigma > 0 and model == 'fourier'", or as rows of
+    a summary; and `pool="seed"` treats the replicates of all seeds as one sample.
+
+    Examples
+    --------
+    >>> import simstudy as ss
+    >>> ss.run(ss.regression_study(grid={"n": [50, 200]}), reps=10, progress=False)
+    <Results of a regression study in memory: 2 cells>
     """
 
     def __init__(self, store: Store, stopped: str | None = None, account: str | None = None) -> None:
@@ -113,9 +119,22 @@ class Results:
     ) -> pd.DataFrame:
         """One row per cell; in a user's study, per cell, method and target. Column `c` has `c_mcse`.
 
-        For a user's study, `measures` adds named functions of a row's replicates, with a bootstrap MCSE, and
-        `options` are `level`, `null`, `reference`, `mcse` and `power`. At another `level` than the study's,
-        what rests on a returned `lower` and `upper` is left empty.
+        Parameters
+        ----------
+        pool, where
+            See `Results`.
+        measures
+            For a user's study, named functions of a row's replicates. Each gets a bootstrap MCSE.
+        **options
+            For a user's study, `level`, `null`, `reference`, `mcse` and `power`. At another `level` than the study's,
+            what rests on a returned `lower` and `upper` is left empty.
+
+        Examples
+        --------
+        >>> import simstudy as ss
+        >>> results = ss.run(ss.regression_study(n=50), reps=100, seed=[0, 1], progress=False)
+        >>> results.summary(pool="seed")["reps"].tolist()
+        [200]
         """
         if pool is None and where is None and not (measures or options):
             return self._summary.copy()
@@ -128,13 +147,40 @@ class Results:
     def parameters(
         self, pool: str | None = None, where: Where = None, measures: OwnMeasures | None = None, **options: Any
     ) -> pd.DataFrame:
-        """One row per cell of a regression study and `target`: a parameter, or a function of the parameters."""
+        """One row per cell of a regression study and `target`: a parameter, or a function of the parameters.
+
+        Beside its `true_value` are the measures of a user's study, such as `bias`, `coverage` and `width`.
+
+        Parameters
+        ----------
+        pool, where, measures
+            As in `summary`; `where` may also use `target`.
+        **options
+            `null`, `mcse` and `power`, as in `summary`.
+
+        Examples
+        --------
+        >>> import simstudy as ss
+        >>> study = ss.regression_study(truth={"name": "formula", "expr": "1 + 2*x"}, model="linear", parameters=True)
+        >>> ss.run(study, reps=100, progress=False).parameters()[["target", "true_value"]]
+          target  true_value
+        0     b0         1.0
+        1     b1         2.0
+        """
         if pool is None and where is None and not (measures or options):
             return self._parameters.copy()
         return self._summariser(pool, where, measures, True, options).table()
 
     def pointwise(self, pool: str | None = None, where: Where = None) -> pd.DataFrame:
-        """The measures of a regression study per cell and scored point."""
+        """The measures of a regression study per cell and scored point.
+
+        Examples
+        --------
+        >>> import simstudy as ss
+        >>> results = ss.run(ss.regression_study(points=[0.2, 0.7]), reps=100, progress=False)
+        >>> results.pointwise()["x"].tolist()
+        [0.2, 0.7]
+        """
         summariser = self._summariser(pool, where)
         return stacked((cell, summariser.at_points(cell)) for cell in self._cells(pool, where, ["ise"]))
 
@@ -143,7 +189,21 @@ class Results:
     ) -> pd.DataFrame:
         """One row per replicate, and per method and target.
 
-        `columns` keeps only those, beside the factors; `first` reads only that many replicates of each cell.
+        Parameters
+        ----------
+        where
+            See `Results`.
+        columns
+            Keep only these, beside the factors.
+        first
+            Read only this many replicates of each cell.
+
+        Examples
+        --------
+        >>> import simstudy as ss
+        >>> results = ss.run(ss.regression_study(), reps=100, progress=False)
+        >>> results.replicates(columns=["ise"], first=3)["replicate"].tolist()
+        [0, 1, 2]
         """
         names = [columns] if isinstance(columns, str) else columns
         store = self.store if first is None else self.store.head(whole("first", first))
@@ -160,11 +220,26 @@ class Results:
         return table
 
     def failures(self, tally: bool = False) -> pd.DataFrame:
-        """One row per failure, with its `reason`; or with `tally`, one row per reason, with its `count`."""
+        """One row per failure, with its `reason`; or with `tally`, one row per reason, with its `count`.
+
+        Examples
+        --------
+        >>> import simstudy as ss
+        >>> study = ss.Study(lambda rng: rng.integers(9), lambda data: {"estimate": 1 / int(data)})
+        >>> ss.run(study, reps=50, n_jobs=1, progress=False).failures(tally=True)["reason"].tolist()
+        ['ZeroDivisionError: division by zero']
+        """
         return self._events("failure", tally)
 
     def warnings(self, tally: bool = False) -> pd.DataFrame:
-        """The warnings that replicates raised, in the form of `failures`."""
+        """The warnings that replicates raised, in the form of `failures`.
+
+        Examples
+        --------
+        >>> import simstudy as ss
+        >>> ss.run(ss.regression_study(), reps=10, progress=False).warnings().empty
+        True
+        """
         return self._events("warning", tally)
 
     def _events(self, kind: str, tally: bool) -> pd.DataFrame:
@@ -174,7 +249,14 @@ class Results:
         return list_events(self.store, self._entries(), kind, columns)
 
     def samples(self, where: Where = None) -> pd.DataFrame:
-        """The first few fits of each cell of a regression study; each value is an array over the points."""
+        """The first few fits of each cell of a regression study; each value is an array over the points.
+
+        Examples
+        --------
+        >>> import simstudy as ss
+        >>> ss.run(ss.regression_study(points=20), reps=10, progress=False).samples()["prediction"][0].shape
+        (20,)
+        """
         return stacked((cell, _samples_with_points(cell)) for cell in self._cells(None, where))
 
     def _judge(self, claims: Sequence[Claim]) -> Judge:
@@ -192,7 +274,15 @@ class Results:
         return pd.DataFrame(rows, columns=list(Verdict._fields))
 
     def verdicts(self, *claims: Any) -> pd.DataFrame:
-        """One row per claim, pooled over seeds: the study's own claims, or those passed in."""
+        """One row per claim, pooled over seeds: the study's own claims, or those passed in.
+
+        Examples
+        --------
+        >>> import simstudy as ss
+        >>> results = ss.run(ss.regression_study(grid={"n": [50, 200]}), reps=100, progress=False)
+        >>> results.verdicts("diff(imse, n) < 0", "coverage < 0.5")["verdict"].tolist()
+        ['supported', 'contradicted']
+        """
         if not claims:
             return self._verdicts.copy()
         judge = self._judge(as_claims(claims))
@@ -209,6 +299,14 @@ class Results:
         """Write summary.csv; and parameters.csv and verdicts.csv, if there are any.
 
         A run's own folder gets all of its cells' rows.
+
+        Examples
+        --------
+        >>> import simstudy as ss
+        >>> import tempfile
+        >>> ss.run(ss.regression_study(), reps=10, progress=False).save_tables(folder := tempfile.mkdtemp())
+        >>> os.listdir(folder)
+        ['summary.csv']
         """
         is_part = self.store.has_others and Path(folder) in self.store.folders
         whole = Results(current(open_store([Path(folder)]))) if is_part else self
@@ -224,19 +322,43 @@ class Results:
                 Path(folder, name).unlink(missing_ok=True)
 
     def plot(self, name: str | Sequence[str], **options: Any) -> "Figure":
-        """One of the report's figures by name, or any measure against a factor: plot("coverage", x="n")."""
+        """One of the report's figures by name, or any measure against a factor: plot("coverage", x="n").
+
+        Examples
+        --------
+        >>> import simstudy as ss
+        >>> results = ss.run(ss.regression_study(grid={"n": [50, 200]}), reps=10, progress=False)
+        >>> len(results.plot("coverage", x="n").axes)
+        1
+        """
         from simstudy.report.gallery import draw
 
         return draw(self, name, **options)
 
     def figures(self) -> dict[str, "Figure"]:
-        """The figures that suit this study, by name."""
+        """The figures that suit this study, by name.
+
+        Examples
+        --------
+        >>> import simstudy as ss
+        >>> figures = ss.run(ss.regression_study(), reps=10, progress=False).figures()
+        >>> "fits" in figures
+        True
+        """
         from simstudy.report.standard import standard_figures
 
         return {each.name: each.figure for each in standard_figures(self)}
 
     def report(self, folder: Folder | None = None) -> Path:
-        """Write report.html, and its figures as PDF and PNG under figures/. By default, in the run's folder."""
+        """Write report.html, and its figures as PDF and PNG under figures/. By default, in the run's folder.
+
+        Examples
+        --------
+        >>> import simstudy as ss
+        >>> import tempfile
+        >>> ss.run(ss.regression_study(), reps=10, progress=False).report(tempfile.mkdtemp()).name
+        'report.html'
+        """
         from simstudy.report.page import write_report
 
         if folder is None and not self.store.folders:
@@ -258,7 +380,18 @@ def _samples_with_points(cell: CellData) -> Columns:
 def load(*folders: Folder | Sequence[Folder]) -> Results:
     """All the cells in one folder or several, even while a run is going, in their latest version.
 
-    No replicate is counted twice.
+    Parameters
+    ----------
+    *folders
+        The `out` folders of runs, or lists of them. No replicate is counted twice.
+
+    Examples
+    --------
+    >>> import simstudy as ss
+    >>> import tempfile
+    >>> _ = ss.run(ss.regression_study(), reps=10, out=(folder := tempfile.mkdtemp()), progress=False)
+    >>> ss.load(folder).summary()["reps"].tolist()
+    [10]
     """
     paths: list[Path] = []
     for given in folders:

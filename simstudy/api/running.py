@@ -76,14 +76,35 @@ def run(
     progress: bool = True,
     dry_run: bool = False,
 ) -> Results:
-    """Run `reps` replicates of each cell, and of each seed if there are several. Returns this study's cells.
+    """Run a study, and return the results of its cells.
 
-    out: a folder to keep them in, where only what is missing or has changed is computed; None keeps them in memory.
-    until: MCSEs at which a cell stops early, such as {"coverage": 0.002}; `reps` is then the cap.
-    shard: "i/N" runs the i-th of N ranges of replicates, for a job array.
-    backend: "auto", "threads", "processes", "dask" or a Dask client.
-    timeout: seconds after which a replicate is stopped and recorded as failed.
-    dry_run: only say what would be reused and what computed, and return what would be reused.
+    Parameters
+    ----------
+    study
+        From `Study` or `regression_study`.
+    reps, seed
+        How many replicates each cell gets from the seed, or from each of several.
+    n_jobs, backend
+        How many workers, with -1 for one on each core; and "auto", "threads", "processes", "dask" or a Dask client.
+    out
+        A folder to keep the results in, where only what is missing or has changed is computed. None is memory.
+    until
+        MCSEs at which a cell stops early, such as {"coverage": 0.002}; `reps` is then the cap.
+    shard
+        "i/N" runs the i-th of N ranges of replicates, for a job array.
+    timeout
+        Seconds after which a replicate is stopped and recorded as failed.
+    progress
+        Whether to show a progress bar.
+    dry_run
+        Only say what would be reused and what computed, and return what would be reused.
+
+    Examples
+    --------
+    >>> import simstudy as ss
+    >>> study = ss.Study(lambda rng: rng.normal(size=9), lambda data: {"estimate": data.mean(), "estimand": 0})
+    >>> ss.run(study, reps=400, n_jobs=1, progress=False).summary()["empse"].round(1).tolist()
+    [0.3]
     """
     resources = Resources(n_jobs, backend, timeout=timeout)
     invocation = prepare(study, reps, seed, out, resources, until=until, shard=shard)

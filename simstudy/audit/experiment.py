@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from simstudy.audit.residuals import Residuals
+from simstudy.audit.reweighting import Factor, Reweighting, Weigh, factor_of, recognise
 from simstudy.errors import InputError
 from simstudy.fit.observations import Observations, Origin
 from simstudy.fit.result import Fit
-from simstudy.fit.reweighting import Factor, Reweighting, Weigh, factor_of, recognise
 from simstudy.numerics.arrays import Array, Integers
 
 
@@ -83,11 +83,11 @@ def _left_out(fit: Fit, origin: Origin, selector: partial[Factor] | None) -> tup
 
     nothing = np.empty((0, 2 + data.x.shape[1]))
     # A function of the whole column exists only at the rows that it was given.
-    is_complete = origin.used.all() or not fit.shape.is_rowwise
+    is_complete = origin.used.all() or not fit.curve.is_rowwise
     found = nothing if is_complete else read(np.flatnonzero(~origin.used))
     found = found[np.isfinite(found).all(axis=1) & (found[:, 1] > 0)]
     found = found[np.lexsort(found[:, :1:-1].T)]
-    means, gradients = fit.shape.evaluate(fit.theta, found[:, 2:]) if len(found) else (found[:, 0], found.T)
+    means, gradients = fit.curve.evaluate(fit.theta, found[:, 2:]) if len(found) else (found[:, 0], found.T)
     finite = np.isfinite(means) & np.isfinite(gradients).all(axis=0)
     return found[finite, 0].astype(np.int64), found[finite, 2:], means[finite], found[finite, 1]
 

@@ -1,14 +1,14 @@
 """From one target's refits to its coverage, its calibrated interval and a verdict."""
 
-import math
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
+from simstudy.analysis import measures
 from simstudy.analysis.decision import CONTRADICTED, INCONCLUSIVE, SUPPORTED, Test, decide
 from simstudy.analysis.estimates import Estimate, mean, ratio, with_failures
-from simstudy.analysis.measures import Options, Sample
+from simstudy.intervals.ranks import upper_quantile
 from simstudy.numerics.arrays import Array
 from simstudy.store.columns import Columns
 
@@ -28,6 +28,10 @@ class CoverageClaim:
         """The coverage asked for under the suspected noise, which is itself an estimate: 0.90 by default."""
         return self.level - 2.5 * self.margin
 
+    def is_near(self, coverage: Estimate) -> bool:
+        """Whether the coverage as estimated is within the margin, whatever the failed refits would have done."""
+        return abs(coverage.value - self.level) + coverage.slack <= self.margin
+
     def judge(self, coverage: Estimate, reps: int) -> tuple[str, str]:
         """The verdict and its reason."""
         decision = decide([Test(coverage, self.level - self.margin, self.level + self.margin, reps)])
@@ -46,67 +50,71 @@ class CoverageClaim:
         return decision.verdict, reason
 
 
-def coverage_of(t: Array, quantile: Array | float) -> Estimate:
-    """How often |error|/se = t (reps,) is within the quantile, among the refits that gave an interval."""
-    usable = ~np.isnan(t + quantile)
-    covered = mean((t <= quantile)[usable].astype(float), proportion=True, ddof=0)
-    return with_failures(covered, len(t) - int(np.count_nonzero(usable))).condensed()
+@dataclass(frozen=True)
+class Performance:
+    """One target's replicates that gave an interval, out of `reps`. The measures are those of any study."""
 
+    sample: measures.Sample
+    reps: int
 
-def studentised(refits: Columns, j: int) -> Array:
-    """|error|/se of target j; NaN where a refit gave no interval."""
-    with np.errstate(all="ignore"):
-        errors, ses = refits[f"error {j}"], refits[f"se {j}"]
-        return np.where(np.isfinite(errors + ses), np.abs(errors) / ses, np.nan)
-
-
-def under_suspicion(measures: dict[str, Any], t: Array, quantiles: Array, standard: CoverageClaim) -> dict[str, Any]:
-    """A target's measures, given also its |error|/se under the suspected noise, where it must hold too."""
-    coverage = coverage_of(t, quantiles)
-    found = measures | _with_mcse("stressed_coverage", coverage)
-    found["calibration_holds"] = coverage_of(t, measures["multiplier"]).value >= standard.least
-    if measures["verdict"] != CONTRADICTED and coverage.value < standard.least:
-        found |= {"verdict": INCONCLUSIVE, "reason": FRAGILE}
-    return found
-
-
-def calibrated_quantile(t: Array, level: float) -> float:
-    """The symmetric bootstrap-t multiplier: the ⌈level (B + 1)⌉-th smallest of B values; NaN if B is too few."""
-    count = len(t) - np.count_nonzero(np.isnan(t))
-    rank = math.ceil(level * (count + 1) - 1e-9)
-    if not 1 <= rank <= count:
-        return math.nan
-    return float(np.partition(t, rank - 1)[rank - 1])  # NaN sorts last
-
-
-def _with_mcse(name: str, estimate: Estimate) -> dict[str, float]:
-    return {name: estimate.value, f"{name}_mcse": estimate.mcse}
-
-
-def target_measures(errors: Array, ses: Array, quantiles: Array, standard: CoverageClaim) -> dict[str, Any]:
-    """A target's Monte Carlo columns, with the calibrated `multiplier` on its standard error."""
-    reps = len(errors)
-    with np.errstate(all="ignore"):
-        t = np.abs(errors) / ses
-        widths = 2 * quantiles * ses
-        usable = np.isfinite(errors + widths)
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, replicates: Columns, number: int, truth: float) -> "Performance":
+        """A method's own limits may be infinite, but an infinite standard error makes no interval."""
+        roles = {role: replicates.get(f"{role}[{number}]") for role in ("estimate", "se", "lower", "upper")}
+        columns = {role: column for role, column in roles.items() if column is not None}
+        estimate = columns["estimate"]
+        if "lower" in columns:
+            usable = np.isfinite(estimate) & (columns["lower"] <= columns["upper"])
+        else:
+            half_width = replicates["quantile"] * columns["se"]
+            usable = np.isfinite(estimate + half_width)
+            columns |= {"lower": estimate - half_width, "upper": estimate + half_width}
         if not usable.all():
-            t[~usable] = np.nan
-            errors, ses, widths = errors[usable], ses[usable], widths[usable]
-        coverage = coverage_of(t, quantiles)
-        verdict, reason = standard.judge(coverage, reps)
+            columns = {role: column[usable] for role, column in columns.items()}
+        count = len(columns["estimate"])
+        columns["estimand"] = np.broadcast_to(truth, count)
+        return cls(measures.Sample(columns, count, measures.Options()), len(usable))
+
+    @cached_property
+    def coverage(self) -> Estimate:
+        return with_failures(measures.coverage(self.sample), self.reps - self.sample.count).condensed()
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def t(self) -> Array:
+        """|error|/se, where there is a standard error."""
+        se = self.sample.columns["se"]
+        return np.where(np.isinf(se), np.nan, np.abs(self.sample.errors()) / se)
+
+    @np.errstate(all="ignore")
+    def columns(self) -> dict[str, float]:
+        """`var_ratio` is the mean of se² over the variance of the errors."""
+        sample = self.sample
         return {
-            **_with_mcse("coverage", coverage),
-            **_with_mcse("bias", mean(errors)),
-            **_with_mcse("width", mean(widths)),
-            **_with_mcse("var_ratio", _variance_ratio(errors, ses)),
-            "n_failed": reps - len(errors),
-            "verdict": verdict,
-            "reason": reason,
-            "multiplier": calibrated_quantile(t, standard.level),
+            **with_mcse("coverage", self.coverage),
+            **with_mcse("bias", measures.bias(sample)),
+            **with_mcse("width", measures.width(sample)),
+            **with_mcse("var_ratio", ratio(measures.se2mean(sample), sample.variance)),
+            "n_failed": self.reps - sample.count,
         }
 
 
-def _variance_ratio(errors: Array, ses: Array) -> Estimate:
-    """The mean of se² over the variance of the errors."""
-    return ratio(mean(ses**2), Sample({"estimate": errors}, len(errors), Options()).variance)
+def share(held: Array) -> Estimate:
+    """Of the refits (reps,) in which something held, 1, or did not, 0. NaN marks those that gave no interval."""
+    known = held[~np.isnan(held)].astype(float)
+    return with_failures(mean(known, proportion=True, ddof=0), len(held) - len(known)).condensed()
+
+
+def within(t: Array, multiplier: Array | float) -> Array:
+    """Whether estimate ± multiplier · se held the truth, as `share` takes it."""
+    return np.where(np.isnan(t + multiplier), np.nan, t <= multiplier)
+
+
+def calibrated_multiplier(t: Array, level: float) -> float:
+    """That of the symmetric bootstrap-t interval; NaN if the refits are too few."""
+    return float(upper_quantile(t, level)) if len(t) else np.nan
+
+
+def with_mcse(name: str, estimate: Estimate) -> dict[str, float]:
+    return {name: estimate.value, f"{name}_mcse": estimate.mcse}

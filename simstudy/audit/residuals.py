@@ -76,7 +76,7 @@ class Residuals:
 
 def residuals_of(fit: Fit) -> Residuals:
     data = fit.data.sorted()
-    fitted, gradients = fit.shape.evaluate(fit.theta, data.x)
+    fitted, gradients = fit.curve.evaluate(fit.theta, data.x)
     span = _span(fit, data, gradients)
     values = (data.y - fitted) * data.scale
     return Residuals(data, np.array(fitted), values - span @ values @ span, span)
@@ -84,8 +84,8 @@ def residuals_of(fit: Fit) -> Residuals:
 
 def _span(fit: Fit, data: Observations, gradients: Array) -> Array:
     """Q (k, n). A penalised fit takes only a share of some directions; those it takes a tenth of count as fitted."""
-    if fit.shape.is_penalised:
-        fitter = bind(fit.shape.model, fit.shape.domain, data, data.x[:1], fit.rule)
+    if fit.curve.is_penalised:
+        fitter = bind(fit.curve.model, fit.curve.domain, data, data.x[:1], fit.rule)
         if isinstance(fitter, OnDesign):
             _, shares, directions = np.linalg.svd(fitter.smoother.hat_basis, full_matrices=False)
             return directions[shares**2 > 0.1]
@@ -103,7 +103,7 @@ def deciding_rows(fit: Fit, residuals: Residuals, quantities: Sequence[Quantity]
     """
     assert fit.fits.detail
     data, scale = residuals.data, fit.fits.detail.column_scale[0][:, None]
-    tangents = (fit.shape.evaluate(fit.theta, data.x)[1] * data.scale / scale) @ residuals.span.T
+    tangents = (fit.curve.evaluate(fit.theta, data.x)[1] * data.scale / scale) @ residuals.span.T
     inverse, left = np.linalg.pinv(tangents), np.maximum(residuals.unfitted, 1e-8)
     found = {}
     with np.errstate(all="ignore"):

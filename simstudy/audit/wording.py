@@ -1,17 +1,14 @@
 """An audit in plain words."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from simstudy.analysis.decision import CONTRADICTED, INCONCLUSIVE, SUPPORTED
+from simstudy.audit.findings import Findings
 from simstudy.audit.judging import FRAGILE
 from simstudy.fit.wording import interval_cells, listed, percent, wrapped
-
-if TYPE_CHECKING:
-    from simstudy.audit.result import Audit
 
 _REMEDIES = {
     "lack of fit": "Try another model.",
@@ -20,12 +17,18 @@ _REMEDIES = {
     "wild row": "Check that row; if it is a mistake, correct or remove it, and if not, report the fit both ways.",
     "stated sigma": "Check the sigmas, or treat them as relative.",
 }
+_HEADINGS = {
+    "stressed_coverage": "stressed",
+    "calibrated_lower": "cal. lower",
+    "calibrated_upper": "cal. upper",
+    **{f"profile_{name}": f"profile {name}" for name in ("lower", "upper", "coverage")},
+}
 _SOUND_WEIGHTS = (
     "Weights or a `where` that involve the response bias a fit: base them on x, or on a first fit's values."
 )
 
 
-def advice(audit: "Audit") -> list[str]:
+def advice(audit: Findings) -> list[str]:
     """The checks first, then the verdicts, the whole curve, and refits that went wrong."""
     said = [
         f"The check for {check.name} failed: {check.finding} (p = {check.p_value:.1g}). {_REMEDIES[check.name]}"
@@ -35,22 +38,22 @@ def advice(audit: "Audit") -> list[str]:
         said.append("The simulation takes the model as true, so it cannot support any interval here.")
     if untested := [check.name for check in audit.residual_checks if math.isnan(check.p_value)]:
         said.append(f"The data are too few to check for {listed(untested)}; the audit assumes there is none.")
-    said += _verdicts(audit) + _conditions(audit) + _unchecked_rows(audit)
+    said += _verdicts(audit) + _profiles(audit) + _conditions(audit) + _unchecked_rows(audit)
     pointwise, simultaneous, _ = audit.curve()["coverage"]
     if not math.isnan(pointwise):
-        said.append(
-            f"The pointwise band held the whole curve in {pointwise:.1%} of refits, "
-            f"and the simultaneous band in {simultaneous:.1%}."
-        )
+        also = "" if math.isnan(simultaneous) else f", and the simultaneous band in {simultaneous:.1%}"
+        said.append(f"The pointwise band held the whole curve in {pointwise:.1%} of refits{also}.")
+    if reasons := [each for each in audit.replicates.get("failure", ()) if isinstance(each, str)]:
+        said.append(f"The method gave no intervals in {len(reasons):,} of the refits: {reasons[0].rstrip('.')}.")
     if audit.n_failed or audit.n_capped:
         said.append(f"Of the refits, {audit.n_failed:,} failed and {audit.n_capped:,} stopped short of convergence.")
     return said
 
 
-def _verdicts(audit: "Audit") -> list[str]:
+def _verdicts(audit: Findings) -> list[str]:
     """A sentence for each group of targets that share a verdict and a reason, the trusted first."""
     summary = pd.DataFrame(audit.rows).reindex(
-        columns=["target", "verdict", "reason", "coverage", "stressed_coverage", "calibration_holds"]
+        columns=["target", "verdict", "reason", "coverage", "stressed_coverage", "calibration_holds", "use"]
     )
     summary["reason"] = summary["reason"].str.replace(r"^about .* decide$", "more refits would decide", regex=True)
     return [
@@ -60,7 +63,7 @@ def _verdicts(audit: "Audit") -> list[str]:
     ]
 
 
-def _verdict(audit: "Audit", verdict: str, reason: str, rows: pd.DataFrame) -> str:
+def _verdict(audit: Findings, verdict: str, reason: str, rows: pd.DataFrame) -> str:
     names, coverage = listed(list(rows["target"])), rows["coverage"]
     if coverage.isna().all():
         return f"No verdict on {names}: {reason}."
@@ -71,8 +74,11 @@ def _verdict(audit: "Audit", verdict: str, reason: str, rows: pd.DataFrame) -> s
         return f"The interval for {names} is {reason}: it held the truth {held} of the time.{_remedy(audit, rows)}"
     if reason == FRAGILE:
         held = _span(rows["stressed_coverage"])
-        return f"Do not rely on the interval for {names}: {reason}, where it held the truth {held} of the time."
-    return f"No verdict on {names} (coverage {held}): {reason}."
+        said = f"Do not rely on the interval for {names}: {reason}, where it held the truth {held} of the time."
+    else:
+        said = f"No verdict on {names} (coverage {held}): {reason}."
+    advised = rows["use"].ne("")
+    return said + (_remedy(audit, rows) if advised.any() else "")
 
 
 def _span(shares: pd.Series) -> str:
@@ -80,18 +86,30 @@ def _span(shares: pd.Series) -> str:
     return low if low == high else f"{low} to {high}"
 
 
-def _remedy(audit: "Audit", rows: pd.DataFrame) -> str:
-    """The calibrated interval is advised only where it holds under the suspected noise too."""
+def _remedy(audit: Findings, rows: pd.DataFrame) -> str:
+    """An interval is advised only where it holds under the suspected noise too."""
     if audit.failed_checks:
         return ""
-    if not (failing := list(rows["target"][rows["calibration_holds"].eq(False)])):
-        return " Use the calibrated interval."
-    if len(failing) == len(rows):
-        return f" Do not rely on the calibrated interval either: {FRAGILE}."
-    return f" Use the calibrated interval, except for {listed(failing)}, where {FRAGILE}."
+    said = ""
+    for use, alike in rows.groupby("use", sort=False):
+        names = "" if len(alike) == len(rows) else f" for {listed(list(alike['target']))}"
+        if use:
+            said += f" Use the {use} interval{names}."
+        elif not alike["calibration_holds"].all():
+            said += f" Do not rely on the calibrated interval{names} either: {FRAGILE}."
+    return said
 
 
-def _conditions(audit: "Audit") -> list[str]:
+def _profiles(audit: Findings) -> list[str]:
+    """How the profile interval did, wherever it was tried."""
+    tried = [row for row in audit.rows if not math.isnan(row.get("profile_coverage", math.nan))]
+    if not tried:
+        return []
+    names, held = listed([row["target"] for row in tried]), _span(pd.Series([row["profile_coverage"] for row in tried]))
+    return [f"On the same data sets, the profile interval for {names} held the truth {held} of the time."]
+
+
+def _conditions(audit: Findings) -> list[str]:
     """What any trust assumes, and what to do where there is none."""
     said, verdicts = [], {row["verdict"] for row in audit.rows}
     if audit.reweighted and CONTRADICTED in verdicts:
@@ -110,11 +128,11 @@ def _conditions(audit: "Audit") -> list[str]:
     return said
 
 
-def _unchecked_rows(audit: "Audit") -> list[str]:
+def _unchecked_rows(audit: Findings) -> list[str]:
     """The rows that a target rests on, where a mistake would bend the fit and leave little residual."""
     targets, by_row = audit.targets, dict[str, list[str]]()
     for j, row in targets.deciding.items():
-        if 0 < targets.se[j] < np.inf:
+        if 0 < audit.estimates[1, j] < np.inf:
             by_row.setdefault(str(row), []).append(targets.labels[j])
     if not by_row:
         return []
@@ -126,7 +144,7 @@ def _unchecked_rows(audit: "Audit") -> list[str]:
     return [f"{facts} The other rows cannot check such a row: make sure of it, or repeat the measurement."]
 
 
-def audit_facts(audit: "Audit") -> str:
+def audit_facts(audit: Findings) -> str:
     again = ", each with the weights and rows that its own response gives" if audit.reweighted else ""
     return (
         f"{audit.reps:,} data sets were simulated from the fit with {audit.noise} (seed {audit.seed}) "
@@ -134,20 +152,23 @@ def audit_facts(audit: "Audit") -> str:
     )
 
 
-def audit_cells(audit: "Audit") -> pd.DataFrame:
+def audit_cells(audit: Findings) -> pd.DataFrame:
     """The columns of the summary that fit across a page."""
     table = audit.summary()
-    hidden = ["kind", "se", "width", "reason"]
+    hidden = ["kind", "se", "width", "reason", "use", *table.filter(like="profile_").columns]
     if not table["n_failed"].any():
         hidden.append("n_failed")
-    if table["stressed_coverage"].isna().all():
-        hidden.append("stressed_coverage")
-    text = interval_cells(table).drop(columns=hidden, errors="ignore")
-    return text.rename(
-        columns={"stressed_coverage": "stressed", "calibrated_lower": "cal. lower", "calibrated_upper": "cal. upper"}
-    )
+    return interval_cells(table).drop(columns=hidden, errors="ignore").rename(columns=_HEADINGS)
 
 
-def audit_text(audit: "Audit") -> str:
-    table = audit_cells(audit).to_string(index=False)
-    return "\n\n".join([wrapped([audit_facts(audit)]), table, wrapped(audit.advice)])
+def profile_cells(audit: Findings) -> pd.DataFrame:
+    """The targets for which the profile interval was tried, and which interval to use."""
+    table = audit.summary().dropna(subset="profile_coverage")
+    table = table.filter(regex="^(target|estimate|se|profile_.*|use)$").replace({"use": {"": "none"}})
+    return interval_cells(table).drop(columns="se", errors="ignore").rename(columns=_HEADINGS)
+
+
+def audit_text(audit: Findings) -> str:
+    tables = [audit_cells(audit), *([profile_cells(audit)] if audit.profile.limits else [])]
+    texts = [table.to_string(index=False) for table in tables if len(table)]
+    return "\n\n".join([wrapped([audit_facts(audit)]), *texts, wrapped(advice(audit))])

@@ -125,7 +125,7 @@ def _add_fit_options(parser: argparse.ArgumentParser) -> None:
     add("--weights", metavar="COLUMN", help="or an expression in the columns")
     add("--sigma", metavar="COLUMN", help="each row's noise, up to a factor; or an expression, or a number")
     add("--absolute-sigma", action="store_true", help="--sigma is the standard deviation itself")
-    add("--method", default="delta", help="delta (default), hc0, hc3 or bootstrap")
+    add("--method", default="delta", help="delta (default), profile, hc0 to hc3, bootstrap, calibrated, ...")
     add("--level", type=float, default=0.95, help="of the intervals (default: 0.95)")
     add("--at", action="append", metavar="POINTS", help="where to predict: 1,2,5 or conc=1,2,5 or a file")
     add("--derive", action="append", metavar="NAME=EXPRESSION", help='such as "half_life=log(2)/k"')

@@ -14,9 +14,11 @@ import pandas as pd
 
 from simstudy.cli.arguments import new_run_folder
 from simstudy.errors import InputError
+from simstudy.files.reading import FileOptions
+from simstudy.files.table import Table
 from simstudy.fit import procedure as fitting
-from simstudy.fit.result import Fit
-from simstudy.fit.wording import fit_text, table_text
+from simstudy.fit.result import Fit, fit_text
+from simstudy.fit.wording import table_text
 
 
 def fit(options: argparse.Namespace) -> int:
@@ -34,7 +36,7 @@ def audit(options: argparse.Namespace) -> int:
     fitted = _fit(options)
     audited = fitted.audit(
         options.reps,
-        _points(options.at),
+        _new_rows(fitted, options) if options.at else None,
         derive=_derived(options.derive),
         noise={"name": options.noise, "rho": options.rho},
         within=options.within,
@@ -57,7 +59,7 @@ def _report_folder(options: argparse.Namespace) -> Path | None:
     """Where the page goes, checked before the refits. A program that reads JSON gets one only if it asks."""
     if options.no_report or (options.json and not options.out):
         return None
-    from simstudy.audit.page import check_folder
+    from simstudy.audit.result import check_folder
 
     folder: Path = options.out or new_run_folder()
     check_folder(folder)
@@ -131,10 +133,14 @@ def _value(text: str) -> Any:
         return text
 
 
-def _points(texts: list[str] | None) -> Any:
+def _new_rows(fitted: Fit, options: argparse.Namespace) -> Table:
+    """Those of --at. A file of them is written as the data's is, but need not have its sheets."""
+    written = FileOptions(decimal=options.decimal, encoding=options.encoding)
+    return fitted.data.predictors.new_table(_points(options.at), "--at", written)
+
+
+def _points(texts: list[str]) -> Path | list[float] | pd.DataFrame:
     """A file, bare values, or values by column, which are crossed."""
-    if not texts:
-        return None
     if len(texts) == 1 and _names_a_file(texts[0]):
         return Path(texts[0])
     if "=" not in texts[0]:
@@ -168,7 +174,7 @@ def _extra_tables(fitted: Fit, options: argparse.Namespace) -> dict[str, pd.Data
         tables["derived"] = fitted.derive(_derived(options.derive)).reset_index(names="quantity")
     if options.at:
         predictors = fitted.data.predictors
-        points = predictors.new_table(_points(options.at), "--at")
+        points = _new_rows(fitted, options)
         labels = predictors.describe(predictors.read(points))
         tables["predictions"] = fitted.predict(points, simultaneous=options.simultaneous)
         tables["predictions"].insert(0, "point", labels)
@@ -177,7 +183,7 @@ def _extra_tables(fitted: Fit, options: argparse.Namespace) -> dict[str, pd.Data
 
 def _print_text(fitted: Fit, more: list[str]) -> None:
     """Without the fit's warnings, which have gone to standard error already."""
-    print(fit_text(fitted, with_warnings=False), *more, sep="\n\n")
+    print(fit_text(fitted), *more, sep="\n\n")
 
 
 def _records(tables: dict[str, pd.DataFrame]) -> dict[str, Any]:

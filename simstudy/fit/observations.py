@@ -1,35 +1,36 @@
 """From a table to the arrays that are fitted: selecting, weighting and dropping rows."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from simstudy.errors import InputError
-from simstudy.expressions import names
+from simstudy.expressions import Node, names
 from simstudy.files.table import Table
 from simstudy.fit.predictors import Predictors
-from simstudy.fit.reweighting import spellings
 from simstudy.models import selection
-from simstudy.models.model import Fitter, Setting, Target
+from simstudy.models.model import Fitter, Model, Setting, Target
 from simstudy.numerics.arrays import Array, Integers
 from simstudy.numerics.fits import VarianceRule
+
+PerRow = ArrayLike  # a column or an expression, a number, or one number for each row
 
 
 @dataclass(frozen=True)
 class Weighting:
-    """`weights` w, or `sigma` with w = 1/sigma². Each is a column, an expression, a number or an array."""
+    """`weights` w, or `sigma` with w = 1/sigma²."""
 
-    weights: Any = None
-    sigma: Any = None
+    weights: PerRow | None = None
+    sigma: PerRow | None = None
 
     def __post_init__(self) -> None:
         if self.weights is not None and self.sigma is not None:
             raise InputError("`weights` and `sigma` say the same thing, as weights = 1/sigma²; give only one.")
 
     @property
-    def given(self) -> Any:
+    def given(self) -> PerRow | None:
         return self.sigma if self.weights is None else self.weights
 
     def roots(self, table: Table) -> Array | None:
@@ -45,7 +46,7 @@ class Weighting:
         return None
 
 
-def _per_row(name: str, given: Any, table: Table) -> Array:
+def _per_row(name: str, given: PerRow, table: Table) -> Array:
     """The values (n,) of an expression, a number, or an array that covers the rows before any were selected."""
     if isinstance(given, str):
         return table.evaluate(given, allow_infinite=True)
@@ -141,6 +142,10 @@ class Observations:
     def target(self, domain: Array) -> Target:
         return Target(domain, self.x, self.y, np.broadcast_to(np.square(self.scale), len(self.y)))
 
+    def setting(self, domain: Array, points: Array, rule: VarianceRule) -> Setting:
+        """That of fits at these rows' x and weights, which predict at the points (m, d)."""
+        return Setting(self.target(domain), len(self.y), self.x, points, rule, self.root_weights)
+
 
 def observe(
     table: Table, response: str, predictors: Predictors, weighting: Weighting, where: str | None
@@ -190,6 +195,11 @@ def _origin(data: Observations, table: Table, kept: np.ndarray, where: str | Non
     return Origin(copied, used, measured, weights, selection, None if selection else where)
 
 
+def spellings(column: str, expression: Node, table: Table) -> list[str]:
+    """The names in an expression that stand for a column."""
+    return [name for name in names(expression) if table.matches(name) == table.matches(column)]
+
+
 def select(table: Table, where: str) -> tuple[Table, int]:
     """The rows for which `where` holds, and the count of those that lack what it asks about."""
     if not isinstance(where, str):
@@ -216,6 +226,6 @@ def _such_as(rows: pd.Index) -> str:
     return f" (rows {', '.join(map(str, rows[:5]))}{more})"
 
 
-def bind(model: Any, domain: Array, data: Observations, points: Array, rule: VarianceRule) -> Fitter:
+def bind(model: Model, domain: Array, data: Observations, points: Array, rule: VarianceRule) -> Fitter:
     """What fits the model to batches of responses at the data's x and weights, and predicts at `points` (m, d)."""
-    return selection.bind(model, Setting(data.target(domain), len(data.y), data.x, points, rule, data.root_weights))
+    return selection.bind(model, data.setting(domain, points, rule))

@@ -8,7 +8,8 @@ import numpy as np
 from simstudy.engine.grids import swept_names, table_of_cells
 from simstudy.engine.study import Study
 from simstudy.errors import InputError, whole
-from simstudy.fit.result import Fit
+from simstudy.fit.inference import Inference
+from simstudy.fit.observations import Observations
 from simstudy.models.mean_function import MeanFunction
 from simstudy.numerics.arrays import Array
 from simstudy.regression.settings import study_of
@@ -17,43 +18,61 @@ from simstudy.regression.settings import study_of
 class FittedCurve:
     """The truth x ↦ f(x, θ̂). It is no dataclass, whose fields a study would take for options."""
 
-    def __init__(self, shape: MeanFunction, theta: Array) -> None:
-        self.shape, self.theta, self.inputs = shape, theta, len(shape.domain)
+    def __init__(self, curve: MeanFunction, theta: Array) -> None:
+        self.curve, self.theta, self.inputs = curve, theta, len(curve.domain)
 
     def __call__(self, x: Array) -> Array:
-        return self.shape.values(self.theta, x.reshape(len(x), -1))
+        return self.curve.values(self.theta, x.reshape(len(x), -1))
 
 
-def study_of_fit(
-    fit: Fit, *, grid: Any = None, cases: Mapping[str, Any] | None = None, claims: Any = (), **settings: Any
+def study_like(
+    fitted: Inference,
+    title: str,
+    sigma: float,
+    level: float,
+    settings: dict[str, Any],
+    grid: Any,
+    cases: Mapping[str, Any] | None,
+    claims: Any,
 ) -> Study:
-    if not fit.has_intervals:
+    """`sigma` is the fit's, at weight 1."""
+    curve, data, theta = fitted.curve, fitted.data, fitted.fits.theta[0]
+    if not fitted.has_intervals:
         raise InputError("The fit did not converge, so it cannot serve as a truth; try another start or model.")
-    if not fit.shape.is_rowwise:
+    if not curve.is_rowwise:
         raise InputError(
             "This function may use its whole column, so it has no values at the new rows of a study; "
             "use `audit`, or write it as NumPy arithmetic on each row."
         )
-    has_labels = bool(fit.data.predictors.labelled)
-    x = fit.data.sorted().x
+    has_labels = bool(data.predictors.labelled)
+    x = data.sorted().x
     usual = {
-        "truth": {"_target_": FittedCurve(fit.shape, fit.theta), "name": fit.title},
-        "model": fit.shape.for_refits(fit.theta),
-        "method": fit.method,
-        "domain": fit.shape.domain,
+        "truth": {"_target_": FittedCurve(curve, theta), "name": title},
+        "model": curve.for_refits(theta),
+        "method": fitted.method,
+        "level": level,
+        "domain": curve.domain,
         "points": "design" if has_labels else "auto",
     }
-    rows = [usual | row for row in table_of_cells(settings, grid, cases)]
-    for row in rows:
+    if fitted.refusal():
+        usual["interval"] = "prediction"
+    # A study records a formula's parameters unasked. A network's weights mean nothing one by one.
+    has_coefficients = bool(curve.names) and not curve.chooser and curve.model.is_linear(x.shape[1])
+    rows = []
+    for given in table_of_cells(settings, grid, cases):
+        row = usual | {name: value for name, value in given.items() if value is not None}
+        if has_coefficients and not {"model", "model.select"} & set(given) and not fitted.refusal(has_targets=True):
+            row.setdefault("parameters", True)
         if "sigma" not in row:
-            row["sigma"] = _sigma(fit)
+            row["sigma"] = _one_noise_level(data, sigma)
         design = row.setdefault("design", "observed")
         if isinstance(design, str) and design == "observed":
-            row["design"] = _spread_like(x, whole("n", row.get("n", fit.n), most=10**7))
+            row["design"] = _spread_like(x, whole("n", row.get("n", len(x)), most=10**7))
         elif isinstance(design, str):
             if has_labels:
                 raise InputError(f"`design={design}` cannot spread labels; use `observed`, or fit one group at a time.")
-            row.setdefault("n", fit.n)
+            row.setdefault("n", len(x))
+        rows.append(row)
     return study_of(rows, swept_names(grid, cases), claims)
 
 
@@ -62,7 +81,7 @@ def _spread_like(x: Array, n: int) -> Array:
     return x[((np.arange(n) + 0.5) * len(x) / n).astype(int)]
 
 
-def _sigma(fit: Fit) -> float:
-    if fit.data.weights_vary or not np.isfinite(fit.sigma):
+def _one_noise_level(data: Observations, sigma: float) -> float:
+    if data.weights_vary or not np.isfinite(sigma):
         raise InputError("This fit gives no single noise level for new x; give the study a `sigma`.")
-    return fit.sigma / float(np.max(fit.data.scale))
+    return sigma / float(np.max(data.scale))

@@ -47,12 +47,12 @@ class Predictors:
             raise unknown(f"value of `{name}`:", min(strangers), self.levels)
         return labels.map({level: code for code, level in enumerate(self.levels)}).to_numpy(float)
 
-    def new_table(self, new: Any, argument: str) -> Table:
+    def new_table(self, new: Any, argument: str, options: FileOptions | None = None) -> Table:
         """New rows, from anything that data can be, or from bare values of the columns in their order."""
         if isinstance(new, Table):
             return new
         if _names_its_columns(new):
-            table = load_table(new, self.columns, FileOptions(), argument, self._unheaded_names)
+            table = load_table(new, self.columns, options or FileOptions(), argument, self._unheaded_names)
             for note in table.notes:
                 log.warning(note)
             return table

@@ -1,30 +1,32 @@
 """`Fit`: a fitted model, with its intervals."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from simstudy.errors import InputError, number
+from simstudy.errors import InputError, counted, number
 from simstudy.expressions import names
 from simstudy.files.table import Table
-from simstudy.fit import wording
-from simstudy.fit.observations import Observations, Weighting
-from simstudy.intervals.method import Method, Problem
+from simstudy.fit.inference import COLUMNS, Estimates, Inference
+from simstudy.fit.observations import Observations, PerRow, Weighting
+from simstudy.fit.wording import listed, percent, table_text, wrapped
+from simstudy.intervals.method import Method
 from simstudy.models.mean_function import MeanFunction
-from simstudy.models.model import Batch, Setting
-from simstudy.models.targets import Parameters, Points, Quantity, derived
+from simstudy.models.targets import Joined, derived
 from simstudy.numerics.arrays import Array
-from simstudy.numerics.fits import CONVERGED, Fits, VarianceRule
+from simstudy.numerics.fits import CONVERGED, STATUS_MESSAGES, Fits, VarianceRule
+from simstudy.report.tables import plain
 
 if TYPE_CHECKING:
-    from simstudy.audit.result import Audit
+    from simstudy.audit.simulation import Audit
     from simstudy.engine.study import Study
 
-_HEADER = pd.Index(["estimate", "se", "lower", "upper"])
+_HEADER = pd.Index(COLUMNS)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -32,34 +34,48 @@ class Fit:
     """What `fit` returns. Printing it gives the table, and in words what to beware of.
 
     In every table, a value that the data do not determine is NaN, with an infinite `se` and interval. An `se`
-    that is not valid, as on a bound or without convergence, is NaN.
+    that is not valid, as on a bound or without convergence, is NaN. The limits are the method's own: they may be
+    asymmetric, and infinite on a side that the data leave open.
+
+    Examples
+    --------
+    >>> import simstudy as ss
+    >>> fit = ss.fit("y ~ a + b*x", {"x": [0, 1, 2, 3], "y": [1, 3, 4, 8]})
+    >>> fit.n, fit.rank, fit.df, round(fit.rss, 2)
+    (4, 2, 2, 1.8)
     """
 
     title: str
-    data: Observations
-    shape: MeanFunction
-    fits: Fits  # a batch of one
-    method: Method
+    inference: Inference
     level: float
     notes: tuple[str, ...]  # what was done to the data and the start
-    seed: int = 0  # of a method that draws
 
     def __repr__(self) -> str:
-        return wording.fit_text(self)
+        return fit_text(self, self.warnings)
+
+    @property
+    def data(self) -> Observations:
+        return self.inference.data
+
+    @property
+    def curve(self) -> MeanFunction:
+        return self.inference.curve
+
+    @property
+    def fits(self) -> Fits:
+        return self.inference.fits
+
+    @property
+    def method(self) -> Method:
+        return self.inference.method
+
+    @property
+    def rule(self) -> VarianceRule:
+        return self.inference.rule
 
     @property
     def theta(self) -> Array:
         return self.fits.theta[0]
-
-    @cached_property
-    def rule(self) -> VarianceRule:
-        return self.method.rule(1.0)
-
-    @cached_property
-    def _problem(self) -> Problem:
-        data, model = self.data, self.shape.model
-        setting = Setting(data.target(self.shape.domain), self.n, data.x, data.x[:1], self.rule, data.root_weights)
-        return Problem(model, setting, lambda batch: model.bind(setting)(batch), level=self.level)
 
     @property
     def n(self) -> int:
@@ -78,12 +94,12 @@ class Fit:
     @property
     def rank(self) -> float:
         """The Jacobian's rank; with a penalty, tr S."""
-        return float(self.fits.q[0]) if self.shape.is_penalised else round(self.fits.q[0])
+        return float(self.fits.q[0]) if self.curve.is_penalised else round(self.fits.q[0])
 
     @property
     def df(self) -> float:
         """The residual degrees of freedom: n - rank; with a penalty, n - 2 tr S + tr SSᵀ."""
-        return float(self.fits.df[0]) if self.shape.is_penalised else round(self.fits.df[0])
+        return float(self.fits.df[0]) if self.curve.is_penalised else round(self.fits.df[0])
 
     @property
     def sigma(self) -> float:
@@ -97,18 +113,23 @@ class Fit:
 
     @property
     def has_intervals(self) -> bool:
-        """A network that stops at its cap is still an estimator; a formula that does so is not at its fit."""
-        return self.converged or not self.shape.takes_start
+        return self.inference.has_intervals
 
     @cached_property
     def on_bounds(self) -> list[str]:
         """The parameters that sit on a bound."""
-        return self.shape.on_bounds(self.theta)
+        return self.curve.on_bounds(self.theta)
 
     @cached_property
+    def faults(self) -> list[str]:
+        """The `warnings` about the least-squares fit itself."""
+        return _faults(self)
+
+    @property
     def warnings(self) -> list[str]:
         """Why the numbers cannot be taken at face value; empty for a sound fit."""
-        return wording.fit_warnings(self)
+        failure = self.inference.parameters(self.level).failure if self.curve.names else None
+        return [*self.faults, failure] if failure else self.faults
 
     @property
     def residuals(self) -> pd.Series:
@@ -123,20 +144,48 @@ class Fit:
         return self.parameters()
 
     def parameters(self, level: float | None = None) -> pd.DataFrame:
-        """`params` at another level."""
-        estimate, se = self.estimates(Parameters(self.shape))
-        se[[name in self.on_bounds for name in self.shape.names]] = np.nan
-        return _interval_table(self.shape.names, estimate, se, self.quantile(level))
+        """`params` at another level.
+
+        Parameters
+        ----------
+        level
+            By default the fit's own.
+
+        Examples
+        --------
+        >>> import simstudy as ss
+        >>> fit = ss.fit("y ~ a + b*x", {"x": [0, 1, 2, 3], "y": [1, 3, 4, 8]})
+        >>> fit.parameters(0.8).round(2)
+           estimate    se  lower  upper
+        a       0.7  0.79   -0.8    2.2
+        b       2.2  0.42    1.4    3.0
+        """
+        block = self.inference.parameters(self._level(level)).block if self.curve.names else np.empty((4, 0))
+        return _table(self.curve.names, block)
 
     def derive(self, quantities: Any, level: float | None = None) -> pd.DataFrame:
         """Functions of the parameters, in the form of `params`.
 
-        Each is an expression such as "log(2)/k", or a function that takes parameters by name or one dict of
-        them. Give one, a list, or a mapping of names to them.
+        Parameters
+        ----------
+        quantities
+            An expression such as "log(2)/k", or a function that takes parameters by name or one dict of them.
+            Give one, a list, or a mapping of names to them.
+        level
+            By default the fit's own.
+
+        Examples
+        --------
+        >>> import simstudy as ss
+        >>> fit = ss.fit("y ~ a + b*x", {"x": [0, 1, 2, 3], "y": [1, 3, 4, 8]})
+        >>> fit.derive({"root": "-a/b"}).round(2)
+              estimate    se  lower  upper
+        root     -0.32  0.41  -2.09   1.45
         """
-        named = derived(quantities, self.shape, self.fits)
-        estimate, se = np.reshape([self.estimates(each) for each in named.values()], (-1, 2)).T
-        return _interval_table(named, estimate, se, self.quantile(level))
+        named, level = derived(quantities, self.curve, self.fits), self._level(level)
+        if not named:
+            return _table((), np.empty((4, 0)))
+        return _table(named, self.inference.of_targets(Joined(tuple(named.values())), level).block)
 
     def predict(
         self,
@@ -144,17 +193,33 @@ class Fit:
         level: float | None = None,
         *,
         simultaneous: bool = False,
-        weights: Any = None,
-        sigma: Any = None,
+        weights: PerRow | None = None,
+        sigma: PerRow | None = None,
     ) -> pd.DataFrame:
-        """The curve at new rows, or at the data: `lower` to `upper` for it, `pred_` for a new observation.
+        """The curve, with `lower` to `upper` for it, and `pred_lower` to `pred_upper` for a new observation.
 
-        simultaneous: widen `lower` and `upper` to Scheffé's band, which holds the whole curve at once.
-        weights, sigma: those of the new observations. Without them, a weighted fit uses its own column or
-            expression if `new` allows; if not, it leaves the prediction interval empty.
+        Parameters
+        ----------
+        new
+            Rows, as a table, a file, or bare values of the predictors. By default the data's own.
+        level
+            By default the fit's own.
+        simultaneous
+            Widen `lower` and `upper` to Scheffé's band, which holds the whole curve at once.
+        weights, sigma
+            Those of the new observations. Without them, a weighted fit uses its own column or expression if
+            `new` allows; if not, it leaves the prediction interval empty.
+
+        Examples
+        --------
+        >>> import simstudy as ss
+        >>> fit = ss.fit("y ~ a + b*x", {"x": [0, 1, 2, 3], "y": [1, 3, 4, 8]})
+        >>> fit.predict([1.5]).round(2)
+           estimate    se  lower  upper  pred_lower  pred_upper
+        0       4.0  0.47   1.96   6.04       -0.56        8.56
         """
-        roots: Any
-        shape = self.shape
+        roots: Array | float | None
+        level, inference = self._level(level), self.inference
         if new is None:
             if isinstance(weights, str) or isinstance(sigma, str):
                 raise InputError(
@@ -165,40 +230,43 @@ class Fit:
         else:
             table = self.data.predictors.new_table(new, "new")
             x, roots = self.data.predictors.read(table), self._usual_root_weights(table)
-            shape = shape.on_column(x)
         if weights is not None or sigma is not None:
             roots = Weighting(weights, sigma).roots(table)
+        assert roots is not None
 
-        complete = ~np.isnan(x).any(axis=1)
-        estimate, se = np.full((2, len(x)), np.nan)
-        if complete.any():
-            estimate[complete], se[complete] = self.estimates(Points(shape, x[complete]))
-        with np.errstate(divide="ignore"):
-            noise = self.sigma / roots
-        quantile = self.quantile(level)
-        curve = interval(estimate, se, self.band_quantile(level) if simultaneous else quantile)
-        single = interval(estimate, np.hypot(se, noise), quantile)
-        return pd.DataFrame(curve | {"pred_lower": single["lower"], "pred_upper": single["upper"]}, table.frame.index)
+        at_points = partial(inference.at_points, x, is_new=new is not None)
+        # A method knows of new observations only at weight 1, and only on the curve that it refits.
+        can_ask = np.all(np.equal(roots, 1)) and (new is None or self.curve.is_rowwise)
+        if inference.refusal():  # it has intervals for nothing else
+            if simultaneous or weights is not None or sigma is not None:
+                raise InputError(
+                    f"Intervals by {self.method.title} hold one new observation like the others; "
+                    "drop `simultaneous`, `weights` and `sigma`."
+                )
+            single = at_points(level, is_prediction=True).block
+            block = np.vstack([Estimates.bare(single[0]).block, single[2:]])
+        else:
+            found = at_points(level)
+            if can_ask and not found.is_symmetric and not inference.refusal(is_prediction=True):
+                single = at_points(level, is_prediction=True).block[2:]
+            else:
+                single = _with_noise(found.block, self.quantile(level) * self.sigma, roots)
+            block = np.vstack([found.block, single])
+            if simultaneous and found.is_symmetric:
+                block[2:4] = around(block[0], block[1], self.band_quantile(level))
+            elif simultaneous:
+                block[2:4] = at_points(self._pointwise_level(self.band_quantile(level))).block[2:]
+        return pd.DataFrame(block.T, table.frame.index, [*COLUMNS, "pred_lower", "pred_upper"])
 
-    def _usual_root_weights(self, table: Table) -> Any:
+    def _usual_root_weights(self, table: Table) -> Array | float | None:
         """√w of new rows, found as the data's were; NaN if the weights vary and the rows do not tell theirs."""
         given = self.data.weighting.given
         if isinstance(given, str) and _has_columns(table, given):
             return self.data.weighting.roots(table)
         return np.nan if self.data.weights_vary else np.max(self.data.scale)
 
-    def estimates(self, quantity: Quantity) -> tuple[Array, Array]:
-        """A quantity's values and standard errors (k,)."""
-        problem = replace(self._problem, targets=quantity)
-        batch = Batch(self.data.y[None], lambda _: np.random.default_rng(self.seed))
-        intervals = self.method.intervals(problem, batch, self.fits).of_targets
-        assert intervals
-        values = intervals.estimate[0]
-        se = np.where(np.isfinite(values) & self.has_intervals, intervals.se[0], np.nan)
-        return np.where(np.isinf(se), np.nan, values), se
-
     def quantile(self, level: float | None = None) -> float:
-        """An interval's half-width in standard errors."""
+        """A symmetric interval's half-width in standard errors."""
         return float(self.rule.quantile(self.fits.df, self._level(level))[0])
 
     def band_quantile(self, level: float | None = None) -> float:
@@ -210,6 +278,13 @@ class Fit:
             return float(np.sqrt(q * fdtri(q, self.df, level)))
         return float(np.sqrt(chdtri(q, 1 - level)))
 
+    def _pointwise_level(self, quantile: float) -> float:
+        """The level whose `quantile` this is. For a profile, that of Scheffé's gives the likelihood region's band."""
+        from scipy.special import stdtr
+
+        df = self.df if self.rule.scale == "unbiased" else np.inf
+        return float(1 - 2 * stdtr(df, -quantile)) if df > 0 else self.level
+
     def _level(self, level: float | None) -> float:
         return self.level if level is None else number("level", level, above=0, below=1)
 
@@ -219,7 +294,7 @@ class Fit:
         at: Any = None,
         *,
         derive: Any = None,
-        noise: Any = "normal",
+        noise: str | Mapping[str, Any] = "normal",
         level: float | None = None,
         within: float | None = None,
         seed: int = 0,
@@ -228,23 +303,60 @@ class Fit:
     ) -> "Audit":
         """Simulate `reps` data sets from this fit, refit each, and see how often the intervals hold the truth.
 
-        at: the points to check, as for `predict`; by default five across the data.
-        derive: functions of the parameters to check too, as for `derive`.
-        noise: "normal", "residuals", "wild", "ar1", or {"name": "ar1", "rho": 0.8}.
-        within: how far coverage may be from `level` and still be supported; by default 0.02 at 95%.
+        Parameters
+        ----------
+        reps, seed
+            How many data sets, and which.
+        at
+            The points to check, as for `predict`; by default five across the data.
+        derive
+            Functions of the parameters to check too, as for `derive`.
+        noise
+            "normal", "residuals", "wild", "ar1", or {"name": "ar1", "rho": 0.8}.
+        level
+            By default the fit's own.
+        within
+            How far coverage may be from `level` and still be supported; by default 0.02 at 95%.
+        n_jobs, progress
+            As for `run`. The results do not depend on them.
+
+        Returns
+        -------
+        Audit
+
+        Examples
+        --------
+        >>> import simstudy as ss
+        >>> fit = ss.fit("y ~ a + b*x", {"x": [0, 1, 2, 3], "y": [1, 3, 4, 8]})
+        >>> fit.audit(at=[1.5], progress=False).summary()["target"].tolist()
+        ['a', 'b', 'x=1.5']
         """
         from simstudy.audit.simulation import AuditOptions, audit
 
         return audit(self, AuditOptions(reps, at, derive, noise, self._level(level), within, seed), n_jobs, progress)
 
-    def study(self, **settings: Any) -> "Study":
-        """A regression study with this fit as its truth, taking the settings of `regression_study`.
+    def study(
+        self, *, grid: Any = None, cases: Mapping[str, Any] | None = None, claims: Any = (), **settings: Any
+    ) -> "Study":
+        """A regression study with this fit as its truth, which records the fit's parameters.
 
-        Whatever is not set is as here: the model, the method, sigma, n, and a design spread like the data.
+        Parameters
+        ----------
+        grid, cases, claims, **settings
+            Those of `regression_study`, such as `derive`. Whatever is not set is as here: the model, the method,
+            the level, sigma, n, and a design spread like the data.
+
+        Examples
+        --------
+        >>> import simstudy as ss
+        >>> fit = ss.fit("y ~ a + b*x", {"x": [0, 1, 2, 3], "y": [1, 3, 4, 8]})
+        >>> study = fit.study(derive={"root": "-a/b"}, grid={"n": [8, 32]})
+        >>> ss.run(study, reps=100, progress=False).summary()["n"].tolist()
+        [8, 32]
         """
-        from simstudy.fit.planning import study_of_fit
+        from simstudy.fit.planning import study_like
 
-        return study_of_fit(self, **settings)
+        return study_like(self.inference, self.title, self.sigma, self.level, settings, grid, cases, claims)
 
 
 def _has_columns(table: Table, expression: str) -> bool:
@@ -254,20 +366,75 @@ def _has_columns(table: Table, expression: str) -> bool:
         return False
 
 
-def interval(estimate: Any, se: Any, quantile: Array | float) -> dict[str, Array]:
-    """estimate ± quantile · se; the whole line where se is infinite."""
-    is_open = np.isinf(se)
-    half_width = quantile * np.where(is_open, np.nan, se)
-    return {
-        "estimate": estimate,
-        "se": se,
-        "lower": np.where(is_open, -np.inf, estimate - half_width),
-        "upper": np.where(is_open, np.inf, estimate + half_width),
-    }
+def around(estimate: Array, se: Array, quantile: Array | float) -> Array:
+    """estimate ± quantile · se (2, k); the whole line where se is infinite."""
+    is_open, sides = np.isinf(se), np.array([[-1.0], [1.0]])
+    return np.where(is_open, sides * np.inf, estimate + sides * quantile * np.where(is_open, np.nan, se))
 
 
-def _interval_table(labels: Iterable[str], estimate: Array, se: Array, quantile: float) -> pd.DataFrame:
+@np.errstate(all="ignore")
+def _with_noise(block: Array, half_width: float, roots: Array | float) -> Array:
+    """Limits (2, m) for new observations: each side of the curve's interval, and the noise's, added in squares.
+
+    For a symmetric interval that is estimate ± quantile · √(se² + sigma²/w).
+    """
+    estimate, limits, sides = block[0], block[2:], np.array([[-1.0], [1.0]])
+    return np.where(
+        np.isinf(limits), limits, estimate + sides * np.hypot(limits - estimate, np.divide(half_width, roots))
+    )
+
+
+def _table(labels: Iterable[str], block: Array) -> pd.DataFrame:
     """From one block and a ready header, since pandas takes longer over a dict of columns than a small fit does."""
-    columns = interval(estimate, se, quantile)
-    block = np.array(list(columns.values())).T
-    return pd.DataFrame(block, pd.Index(list(labels), _HEADER.dtype), _HEADER.view())
+    return pd.DataFrame(block.T.copy(), pd.Index(list(labels), _HEADER.dtype), _HEADER.view(), copy=False)
+
+
+def fit_text(fit: Fit, warnings: Iterable[str] = ()) -> str:
+    tables = [table_text(fit.params.reset_index(names="parameter"))] if fit.curve.names else []
+    remarks = [fit_facts(fit), *fit.notes, *(f"Warning: {each}" for each in warnings)]
+    return "\n\n".join([fit.title, *tables, wrapped(remarks)])
+
+
+def fit_facts(fit: Fit) -> str:
+    if fit.rule.scale == "known":
+        scale = "the sigmas are absolute"
+    elif fit.data.root_weights is not None:
+        scale = f"the weights are relative, with a residual sd of {plain(fit.sigma, 6) or 'unknown size'} at weight 1"
+    else:
+        scale = f"residual sd {plain(fit.sigma, 6) or 'unknown'}"
+    freedom = "1 degree" if fit.df == 1 else f"{plain(fit.df)} degrees"
+    only = ", for predictions only" if fit.inference.refusal(has_targets=True) else ""
+    return (
+        f"{counted(fit.n, 'row')}, rank {plain(fit.rank)}, {freedom} of freedom; RSS {fit.rss:.6g}; {scale}. "
+        f"{percent(fit.level)} intervals by {fit.method.title}{only}."
+    )
+
+
+def _faults(fit: Fit) -> list[str]:
+    faults, curve = [], fit.curve
+    if not fit.converged:
+        if fit.has_intervals:
+            result = "its intervals are for the fit as it stands"
+        else:
+            result = "these estimates are not a least-squares fit and have no intervals"
+        faults.append(f"The fit did not converge: it {STATUS_MESSAGES[fit.fits.status[0]]}, so {result}.")
+    if fit.on_bounds:
+        faults.append(
+            f"The fit sits on a bound of {listed(fit.on_bounds)}, where no standard error is valid; "
+            "the other standard errors ignore the bound."
+        )
+    lacks_rank = fit.rank < len(curve.names) and not curve.is_penalised
+    if lacks_rank and fit.has_intervals:
+        open_names = [str(name) for name, se in fit.params["se"].items() if se == np.inf]
+        consequence = f": the data do not determine {listed(open_names)}" if open_names else ""
+        faults.append(f"The model has {len(curve.names)} parameters but rank {fit.rank}{consequence}.")
+    if curve.takes_start and (lacks_rank or not fit.converged):
+        faults += [
+            f"`{name}` varies little for its size, which can lose the fit to round-off; "
+            f"write ({name} - {plain(float(column.min()), 12)}) in its place."
+            for name, column in zip(fit.data.predictors.names, fit.data.x.T, strict=False)  # x may end with positions
+            if 0 < 1e3 * np.ptp(column) < abs(column[0])  # as Unix time does
+        ]
+    if math.isnan(fit.sigma):
+        faults.append("No degrees of freedom are left to measure the noise, so there are no intervals.")
+    return faults

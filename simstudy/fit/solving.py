@@ -23,24 +23,24 @@ _FEW_DF = 15  # with fewer, the residuals of a wrong valley may show no pattern
 
 @dataclass(frozen=True)
 class Solution:
-    shape: MeanFunction
+    curve: MeanFunction
     fits: Fits  # one fit, with its detail
     notes: tuple[str, ...] = ()
 
 
-def solve(shape: MeanFunction, data: Observations, rule: VarianceRule, *, may_stop_early: bool) -> Solution:
+def solve(curve: MeanFunction, data: Observations, rule: VarianceRule, *, may_stop_early: bool) -> Solution:
     """With `may_stop_early` the user has set the iteration cap, so reaching it is no reason to search."""
-    p, n = shape.reported.shape[1], len(data.y)
+    p, n = curve.reported.shape[1], len(data.y)
     check_memory(f"A fit of {p:,} parameters to {n:,} rows", 8 * (3 * n + 4 * p) * (p + 2))
-    if not shape.takes_start:
-        solution = _built_in(shape, data, rule)
-    elif shape.is_linear_formula:
-        solution = _linear_formula(shape, data, rule)
-    elif shape.model.start is None:
+    if not curve.takes_start:
+        solution = _built_in(curve, data, rule)
+    elif curve.is_linear_formula:
+        solution = _linear_formula(curve, data, rule)
+    elif curve.model.start is None:
         note = "No start was given, so one was found by a search."
-        solution = Solution(shape, _searched(shape, data, rule), (note,))
+        solution = Solution(curve, _searched(curve, data, rule), (note,))
     else:
-        solution = _from_start(shape, data, rule, may_stop_early)
+        solution = _from_start(curve, data, rule, may_stop_early)
     if solution.fits.status[0] == NOT_FINITE:
         raise InputError(
             f"The model or its derivatives are not finite{_first_bad_row(solution, data)} from any start that was "
@@ -49,31 +49,31 @@ def solve(shape: MeanFunction, data: Observations, rule: VarianceRule, *, may_st
     return solution
 
 
-def _fit(shape: MeanFunction, data: Observations, rule: VarianceRule) -> Fits:
+def _fit(curve: MeanFunction, data: Observations, rule: VarianceRule) -> Fits:
     """One fit, from the model's own start unless a better one is cheap to find."""
     start = None
-    if shape.takes_start and shape.is_rowwise and len(data.y) > 5 * _PILOT_ROWS:
-        start = _pilot_solution(shape, data, rule)
-    elif shape.is_linear_formula:
-        start = _linear_solution(shape, data)
-    fitter = bind(shape.model, shape.domain, data, data.x[:1], rule)
+    if curve.takes_start and curve.is_rowwise and len(data.y) > 5 * _PILOT_ROWS:
+        start = _pilot_solution(curve, data, rule)
+    elif curve.is_linear_formula:
+        start = _linear_solution(curve, data)
+    fitter = bind(curve.model, curve.domain, data, data.x[:1], rule)
     return fitter(Batch(data.y[None], start=start, detail=True))
 
 
-def _is_determined(shape: MeanFunction, fits: Fits) -> bool:
+def _is_determined(curve: MeanFunction, fits: Fits) -> bool:
     """Whether the fit converged at full rank."""
-    return bool(fits.status[0] == CONVERGED and fits.q[0] == len(shape.names))
+    return bool(fits.status[0] == CONVERGED and fits.q[0] == len(curve.names))
 
 
-def _pilot_solution(shape: MeanFunction, data: Observations, rule: VarianceRule) -> Array | None:
+def _pilot_solution(curve: MeanFunction, data: Observations, rule: VarianceRule) -> Array | None:
     rows = np.random.default_rng(0).integers(len(data.y), size=_PILOT_ROWS)
-    pilot = _fit(shape, data.take(rows), rule)
-    return pilot.theta[0] if _is_determined(shape, pilot) else None
+    pilot = _fit(curve, data.take(rows), rule)
+    return pilot.theta[0] if _is_determined(curve, pilot) else None
 
 
-def _linear_solution(shape: MeanFunction, data: Observations) -> Array | None:
+def _linear_solution(curve: MeanFunction, data: Observations) -> Array | None:
     """One QR step from zero. It keeps digits that a solver which compares sums of squares cannot see."""
-    offset, basis = shape.evaluate(np.zeros(len(shape.names)), data.x)
+    offset, basis = curve.evaluate(np.zeros(len(curve.names)), data.x)
     lengths = np.abs(basis).max(axis=1, keepdims=True)
     if not (np.isfinite(lengths).all() and np.isfinite(offset).all()):
         return None
@@ -84,87 +84,87 @@ def _linear_solution(shape: MeanFunction, data: Observations) -> Array | None:
     return linear.fit((data.y - offset)[None]).theta[0] / lengths[:, 0]
 
 
-def _linear_formula(shape: MeanFunction, data: Observations, rule: VarianceRule) -> Solution:
-    if shape.model.start:
-        return Solution(shape, _fit(shape, data, rule))
-    nearest_to_zero = np.clip(0.0, *shape.limits)
+def _linear_formula(curve: MeanFunction, data: Observations, rule: VarianceRule) -> Solution:
+    if curve.model.start:
+        return Solution(curve, _fit(curve, data, rule))
+    nearest_to_zero = np.clip(0.0, *curve.limits)
     note = "No start was given, and a model that is linear in its parameters needs no search for one."
-    return Solution(shape, _fit(shape.starting_at(nearest_to_zero), data, rule), (note,))
+    return Solution(curve, _fit(curve.starting_at(nearest_to_zero), data, rule), (note,))
 
 
-def _built_in(shape: MeanFunction, data: Observations, rule: VarianceRule) -> Solution:
+def _built_in(curve: MeanFunction, data: Observations, rule: VarianceRule) -> Solution:
     """A model that selects its size is fitted again at that size, which gives it parameters to report."""
     # Built-in models map the domain to a standard interval; the user's own terms need none.
-    if not isinstance(shape.model, Basis) and not np.ptp(shape.domain, axis=1).all():
+    if not isinstance(curve.model, Basis) and not np.ptp(curve.domain, axis=1).all():
         raise InputError("A built-in model needs predictors that vary; drop the one that is constant.")
-    fits = _fit(shape, data, rule)
+    fits = _fit(curve, data, rule)
     if fits.selected_size is None:
-        return Solution(shape, fits)
+        return Solution(curve, fits)
     size = int(fits.selected_size[0])
-    chosen = mean_function(replace(shape.model, size=size, select=None), shape.domain, len(data.y))
-    note = f"{shape.model.select.upper()} chose the size {size}; the intervals ignore that, but an audit does not."
-    return Solution(replace(chosen, chooser=shape.model), _fit(chosen, data, rule), (note,))
+    chosen = mean_function(replace(curve.model, size=size, select=None), curve.domain, len(data.y))
+    note = f"{curve.model.select.upper()} chose the size {size}; the intervals ignore that, but an audit does not."
+    return Solution(replace(chosen, chooser=curve.model), _fit(chosen, data, rule), (note,))
 
 
-def _searched(shape: MeanFunction, data: Observations, rule: VarianceRule) -> Fits:
-    unstarted = replace(shape.model, start=None)  # which may list its parameters in another order
-    order = unstarted.parameters(len(shape.domain))
-    found = dict(zip(order, np.nan_to_num(unstarted.search(data.target(shape.domain))), strict=True))
-    return _fit(shape.starting_at(np.array([found[name] for name in shape.names])), data, rule)
+def _searched(curve: MeanFunction, data: Observations, rule: VarianceRule) -> Fits:
+    unstarted = replace(curve.model, start=None)  # which may list its parameters in another order
+    order = unstarted.parameters(len(curve.domain))
+    found = dict(zip(order, np.nan_to_num(unstarted.search(data.target(curve.domain))), strict=True))
+    return _fit(curve.starting_at(np.array([found[name] for name in curve.names])), data, rule)
 
 
-def _from_start(shape: MeanFunction, data: Observations, rule: VarianceRule, may_stop_early: bool) -> Solution:
+def _from_start(curve: MeanFunction, data: Observations, rule: VarianceRule, may_stop_early: bool) -> Solution:
     """The fit from the user's start, unless that is in doubt and a search does better."""
-    own = _fit(shape, data, rule)
+    own = _fit(curve, data, rule)
     if own.status[0] == CAPPED and may_stop_early:
-        return Solution(shape, own)
+        return Solution(curve, own)
     sample = data
-    if len(data.y) > _PILOT_ROWS and shape.is_rowwise:
+    if len(data.y) > _PILOT_ROWS and curve.is_rowwise:
         sample = data.take(np.unique(np.random.default_rng(0).integers(len(data.y), size=_PILOT_ROWS // 5)))
-    is_near = _starts_near(shape, sample)
+    is_near = _starts_near(curve, sample)
     # A start that is near an alias asks for it, as when a known frequency is undersampled.
-    own_wiggle = 0.0 if is_near or own.status[0] == NOT_FINITE else _wiggle(shape, own, data)
-    if _is_determined(shape, own) and own_wiggle < ALIASED and _is_convincing(shape, own, sample, is_near):
-        return Solution(shape, own)
-    found = _searched(shape, data, rule)
+    own_wiggle = 0.0 if is_near or own.status[0] == NOT_FINITE else _wiggle(curve, own, data)
+    if _is_determined(curve, own) and own_wiggle < ALIASED and _is_convincing(curve, own, sample, is_near):
+        return Solution(curve, own)
+    found = _searched(curve, data, rule)
     if _improves(found, own, data):
         faults = {NOT_FINITE: "the model is not finite", CONVERGED: "the fit was worse"}
         fault = faults.get(own.status[0], "it did not converge")
-    elif own_wiggle >= ALIASED and not _improves(own, found, data) and _wiggle(shape, found, data) < 0.9 * own_wiggle:
+    elif own_wiggle >= ALIASED and not _improves(own, found, data) and _wiggle(curve, found, data) < 0.9 * own_wiggle:
         fault = "the curve swung between the rows"
     else:
-        return Solution(shape, own)
-    return Solution(shape, found, (f"From the start given {fault}, so another was found by a search.",))
+        return Solution(curve, own)
+    return Solution(curve, found, (f"From the start given {fault}, so another was found by a search.",))
 
 
-def _residuals(shape: MeanFunction, theta: Array, data: Observations) -> Array:
-    return (data.y - shape.values(theta, data.x)) * data.scale
+def _residuals(curve: MeanFunction, theta: Array, data: Observations) -> Array:
+    return (data.y - curve.values(theta, data.x)) * data.scale
 
 
-def _starts_near(shape: MeanFunction, data: Observations) -> bool:
+def _starts_near(curve: MeanFunction, data: Observations) -> bool:
     """Whether the curve at the start already explains half of the variance."""
     with np.errstate(all="ignore"):
-        residuals = _residuals(shape, np.array([shape.model.start[name] for name in shape.names], float), data)
+        residuals = _residuals(curve, np.array([curve.model.start[name] for name in curve.names], float), data)
         return bool(residuals @ residuals <= 0.5 * _squares_about_mean(data))
 
 
-def _is_convincing(shape: MeanFunction, fits: Fits, data: Observations, started_near: bool) -> bool:
+def _is_convincing(curve: MeanFunction, fits: Fits, data: Observations, started_near: bool) -> bool:
     """Whether the fit explains much and leaves only noise. One from a distant start must show that more clearly."""
-    residuals = _residuals(shape, fits.theta[0], data)
+    residuals = _residuals(curve, fits.theta[0], data)
     rss, total = residuals @ residuals, _squares_about_mean(data)
     if rss <= 1e-16 * total:
         return True
     if rss > _POOR * total:
         return False
-    if len(residuals) - len(shape.names) < _FEW_DF and rss > (0.05 if started_near else 0.001) * total:
+    if len(residuals) - len(curve.names) < _FEW_DF and rss > (0.05 if started_near else 0.001) * total:
         return False
     return pattern(data.x, residuals) < (2.5 if started_near else 1.5)
 
 
-def _wiggle(shape: MeanFunction, fits: Fits, data: Observations) -> float:
-    if not shape.is_rowwise:
+def _wiggle(curve: MeanFunction, fits: Fits, data: Observations) -> float:
+    if not curve.is_rowwise:
         return 0.0
-    return float(wiggle(lambda x: shape.values(fits.theta[0], x)[None], data.x[:_PILOT_ROWS])[0])
+    return float(wiggle(lambda x: curve.values(fits.theta[0], x)[None], data.x[:_PILOT_ROWS])[0])
 
 
 def _squares_about_mean(data: Observations) -> float:
@@ -188,6 +188,6 @@ def _improves(found: Fits, own: Fits, data: Observations) -> bool:
 
 
 def _first_bad_row(solution: Solution, data: Observations) -> str:
-    values = solution.shape.values(solution.fits.theta[0], data.x)
+    values = solution.curve.values(solution.fits.theta[0], data.x)
     bad = ~np.isfinite(values)
     return f" in row {data.rows[bad.argmax()]}" if bad.any() and not bad.all() else ""

@@ -66,7 +66,8 @@ def test_the_whole_line_covers_as_theory_says(audit):
 
 def test_monte_carlo_errors_against_the_jackknife(sound_noise):
     audit = line(sound_noise).audit(1000)
-    errors, ses, quantiles = (audit.replicates[name] for name in ("error 0", "se 0", "quantile"))
+    estimates, ses, quantiles = (audit.replicates[name] for name in ("estimate[0]", "se[0]", "quantile"))
+    errors = estimates - audit.fit.theta[0]
     measures = {
         "coverage": lambda rows: np.mean(np.abs(errors[rows]) <= quantiles[rows] * ses[rows]),
         "width": lambda rows: np.mean(2 * quantiles[rows] * ses[rows]),

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 
 import simstudy as ss
 from simstudy.audit.experiment import experiment_of
+from simstudy.audit.noises import variance_power
 from simstudy.audit.residuals import residuals_of
-from simstudy.audit.suspects import variance_power
 
 DECAY, START = "y ~ a*exp(-k*t)", {"a": 50, "k": 0.15}
 

@@ -8,8 +8,8 @@ from scipy import stats
 
 import simstudy as ss
 from simstudy.audit.experiment import experiment_of
+from simstudy.audit.noises import variance_power
 from simstudy.audit.residuals import residuals_of
-from simstudy.audit.suspects import variance_power
 
 X = np.linspace(1, 10, 24)
 DESIGN = np.column_stack([X**0, X])

@@ -211,7 +211,7 @@ def test_many_rows_against_curve_fit():
         ("y ~ a*x", {"sigma": 1, "weights": 1}, "only one"),
         ("y ~ a*x", {"absolute_sigma": True}, "needs `sigma`"),
         ("y ~ a*x", {"level": 95}, "below 1"),
-        ("y ~ a*x", {"method": "hc2"}, "Unknown method"),
+        ("y ~ a*x", {"method": "hc9"}, "Unknown method"),
         ("spline", {"start": {"a": 1}}, "belong to formulas"),
         ("spline", {"x": "K"}, "predictors that vary"),
         (decay, {"start": {"a": 1}}, "`k` has no start"),

@@ -81,7 +81,7 @@ def test_anything_else_is_differenced_and_agrees_with_scipy(function):
     y = noisy(function(X, 1.5, 0.7))
     theta, covariance = optimize.curve_fit(function, X, y, [1.4, 0.8])
     fit = ss.fit(function, {"x": X, "y": y}, {"b": 0.8, "a": 1.4})
-    assert not fit.shape.is_rowwise
+    assert not fit.curve.is_rowwise
     assert_allclose(fit.params.loc[["a", "b"], "estimate"], theta, rtol=1e-5)
     assert_allclose(fit.params.loc[["a", "b"], "se"], np.sqrt(np.diag(covariance)), rtol=1e-4)
 
@@ -145,7 +145,7 @@ def test_a_numba_function_is_refitted_without_python():
 
     data, start = {"x": PULSES, "y": noisy(lag(PULSES, 0.8, 1))}, {"gain": 1, "pole": 0.5}
     compiled, plain = (ss.fit(each, data, start) for each in (recursion, lag))
-    assert plain.shape.model.runs_in_python and not compiled.shape.model.runs_in_python
+    assert plain.curve.model.runs_in_python and not compiled.curve.model.runs_in_python
     columns = ["estimate", "se", "coverage", "var_ratio"]
     found, expected = (each.audit(2100, n_jobs=2, progress=False).summary()[columns] for each in (compiled, plain))
     assert_allclose(found, expected, rtol=1e-3, atol=1e-9)

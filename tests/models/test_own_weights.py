@@ -29,7 +29,7 @@ def test_each_replicate_is_fitted_with_its_own_weights(model, options):
     y = 3 * np.exp(-X) + 0.1 * rng.standard_normal((4, len(X)))
     roots = rng.uniform(0.5, 2, y.shape) * (rng.random(y.shape) > 0.2)
     first = ss.fit(model, {"x": X, "y": y[0]}, **options)
-    fitter = bind(first.shape.for_refits(first.theta), first.shape.domain, first.data, first.data.x, first.rule)
+    fitter = bind(first.curve.for_refits(first.theta), first.curve.domain, first.data, first.data.x, first.rule)
     fits = fitter(Batch(y, rows=slice(1, 4), root_weights=roots))
     for index in range(3):
         alone = ss.fit(model, {"x": X, "y": y[index + 1]}, weights=roots[index + 1] ** 2, **options)

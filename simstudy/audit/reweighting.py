@@ -9,6 +9,7 @@ import numpy as np
 from simstudy.expressions import Node, evaluate, gradient, names, parse
 from simstudy.expressions.tree import substitute
 from simstudy.files.table import Table
+from simstudy.fit.observations import spellings
 from simstudy.numerics.arrays import Array
 
 Weigh = Callable[[Array], Array]  # a factor of √w, from responses (..., n)
@@ -166,8 +167,3 @@ def _monotone_law(roots: Array, y: Array, fitted: Array, x: Array) -> _Interpola
             knots, first = np.unique(values, return_index=True)
             return _Interpolated(knots, logs[first], of_size)
     return None
-
-
-def spellings(column: str, expression: Node, table: Table) -> list[str]:
-    """The names in an expression that stand for a column."""
-    return [name for name in names(expression) if table.matches(name) == table.matches(column)]

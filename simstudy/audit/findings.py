@@ -153,7 +153,7 @@ class Findings:
             "calibrated_lower": estimate - half_width,
             "calibrated_upper": estimate + half_width,
             "calibration_holds": True,
-            "is_wanting": verdict == CONTRADICTED or abs(own.coverage.value - self.level) > self.within,
+            "is_wanting": verdict == CONTRADICTED or claim.falls_short(own.coverage),
         }
         if self.stress:
             stressed = self._performance(self.stress.replicates, j)

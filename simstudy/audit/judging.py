@@ -32,6 +32,10 @@ class CoverageClaim:
         """Whether the coverage as estimated is within the margin, whatever the failed refits would have done."""
         return abs(coverage.value - self.level) + coverage.slack <= self.margin
 
+    def falls_short(self, coverage: Estimate) -> bool:
+        """Whether it is estimated below the margin, and shown to be below the level."""
+        return coverage.value < self.level - self.margin and coverage.interval(3)[1] < self.level
+
     def judge(self, coverage: Estimate, reps: int) -> tuple[str, str]:
         """The verdict and its reason."""
         decision = decide([Test(coverage, self.level - self.margin, self.level + self.margin, reps)])

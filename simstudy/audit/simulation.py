@@ -20,7 +20,7 @@ from simstudy.engine.limits import check_memory
 from simstudy.engine.streams import batch_size
 from simstudy.engine.study import Study
 from simstudy.errors import InputError, number, whole
-from simstudy.fit.inference import Inference, refusal
+from simstudy.fit.inference import refusal
 from simstudy.fit.result import Fit
 from simstudy.intervals.bootstrap import Bootstrap
 from simstudy.intervals.delta import Delta
@@ -84,7 +84,7 @@ def audit(fit: Fit, options: AuditOptions, n_jobs: int, progress: bool) -> Audit
     if not (profile and (wanting := [row["number"] for row in found.rows if row["is_wanting"]])):
         return found
     some = targets.only(wanting)
-    limits = some.estimates(Inference(fit.data, fit.curve, fit.fits, profile, seed), level)[2:]
+    limits = some.estimates(replace(fit.inference, method=profile), level)[2:]
     trial = ProfileTrial(
         dict(zip(some.numbers, limits.T, strict=False)),
         simulate(profile, some, noise, reps),

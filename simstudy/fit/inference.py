@@ -10,9 +10,11 @@ import numpy as np
 
 from simstudy.errors import InputError
 from simstudy.fit.observations import Observations
+from simstudy.intervals.ensemble import Ensemble
 from simstudy.intervals.method import Intervals, Method, Problem, Question
 from simstudy.models.mean_function import MeanFunction
 from simstudy.models.model import Batch, Fitter, Model, Setting
+from simstudy.models.network import Network
 from simstudy.models.nonlinear import NonlinearModel
 from simstudy.models.targets import Parameters, Points, Quantity
 from simstudy.numerics.arrays import Array
@@ -51,6 +53,11 @@ class Estimates:
 
 def refusal(method: Method, model: Model, data: Observations, **asked: Any) -> InputError | None:
     """Why the method cannot answer a `Question` about these data, if it cannot."""
+    if isinstance(method, Ensemble) and (asked.get("has_targets") or not isinstance(model, Network)):
+        return InputError(
+            "An ensemble measures how a network's predictions depend on its start, and says nothing of other "
+            "models or of parameters; use `method=bootstrap` or `profile`."
+        )
     try:
         method.check(Question(model, len(data.y), data.x.shape[1], is_fit=True, **asked))
     except InputError as error:
@@ -63,12 +70,13 @@ class Inference:
     """Every table of a fit comes from here. Refits to resampled data are made once, and serve all of them."""
 
     data: Observations
+    model: Model  # as it was asked for; the curve may hold an equivalent that is better conditioned
     curve: MeanFunction
     fits: Fits  # a batch of one
     method: Method
     seed: int
-    _parameters: dict[float, Estimates] = field(default_factory=dict)  # by level
-    _refits: dict[bytes, tuple[Array, np.ndarray]] = field(default_factory=dict)  # θ and status, by a hash of the data
+    _parameters: dict[float, Estimates] = field(default_factory=dict, init=False)  # by level
+    _refits: dict[bytes, tuple[Array, np.ndarray]] = field(default_factory=dict, init=False)  # θ and status
 
     @property
     def has_intervals(self) -> bool:

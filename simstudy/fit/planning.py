@@ -10,6 +10,7 @@ from simstudy.engine.study import Study
 from simstudy.errors import InputError, whole
 from simstudy.fit.inference import Inference
 from simstudy.fit.observations import Observations
+from simstudy.models.linear import LinearModel
 from simstudy.models.mean_function import MeanFunction
 from simstudy.numerics.arrays import Array
 from simstudy.regression.settings import study_of
@@ -46,9 +47,11 @@ def study_like(
         )
     has_labels = bool(data.predictors.labelled)
     x = data.sorted().x
+    # A study records a formula's parameters unasked. A network's weights mean nothing one by one.
+    has_coefficients = bool(curve.names) and isinstance(curve.model, LinearModel) and not curve.chooser
     usual = {
         "truth": {"_target_": FittedCurve(curve, theta), "name": title},
-        "model": curve.for_refits(theta),
+        "model": fitted.model if has_coefficients else curve.for_refits(theta),
         "method": fitted.method,
         "level": level,
         "domain": curve.domain,
@@ -56,8 +59,6 @@ def study_like(
     }
     if fitted.refusal():
         usual["interval"] = "prediction"
-    # A study records a formula's parameters unasked. A network's weights mean nothing one by one.
-    has_coefficients = bool(curve.names) and not curve.chooser and curve.model.is_linear(x.shape[1])
     rows = []
     for given in table_of_cells(settings, grid, cases):
         row = usual | {name: value for name, value in given.items() if value is not None}

@@ -16,11 +16,9 @@ from simstudy.fit.predictors import WholeColumn
 from simstudy.fit.result import Fit
 from simstudy.fit.solving import solve
 from simstudy.fit.specification import Request, on_rows, specify
-from simstudy.intervals.ensemble import Ensemble
 from simstudy.intervals.method import Method, Question
 from simstudy.models.mean_function import mean_function
 from simstudy.models.model import Model
-from simstudy.models.network import Network
 from simstudy.numerics.arrays import Array
 from simstudy.regression.parts import build_part
 
@@ -117,7 +115,9 @@ def fit(
     curve, fits = solution.curve.starting_at(solution.fits.theta[0]), solution.fits
 
     notes = observations.notes + specification.notes + solution.notes
-    result = Fit(specification.title, Inference(observations, curve, fits, method, seed), level, notes)
+    result = Fit(
+        specification.title, Inference(observations, specification.model, curve, fits, method, seed), level, notes
+    )
     for warning in result.faults:
         log.warning(warning)
     return result
@@ -138,11 +138,6 @@ def _method(choice: Any, weighting: Weighting, absolute_sigma: bool) -> Method:
 
 def _check_method(method: Method, model: Model, data: Observations, level: float) -> None:
     """It must give intervals for the curve, or at least for new observations."""
-    if isinstance(method, Ensemble) and not isinstance(model, Network):
-        raise InputError(
-            "An ensemble measures how a network's fit depends on its start, and this model has one best fit; "
-            "use `method=bootstrap` or `profile`."
-        )
     if refusal(method, model, data, level=level):
         if error := refusal(method, model, data, level=level, is_prediction=True):
             raise error

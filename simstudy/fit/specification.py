@@ -3,7 +3,8 @@
 import difflib
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +19,8 @@ from simstudy.models.calling import named_arguments
 from simstudy.models.estimator import Estimator
 from simstudy.models.formula import Formula
 from simstudy.models.function import CurveFunction, Function
+from simstudy.models.model import Model
+from simstudy.numerics.arrays import Array
 from simstudy.regression.parts import BUILT_IN, build_part
 
 _EXAMPLE = "`rate ~ Vm*conc/(K+conc)`"
@@ -77,8 +80,9 @@ class Specification:
     title: str
     response: str
     predictors: Predictors
-    model: Any
+    model: Model
     notes: tuple[str, ...] = ()
+    may_stack: bool = False  # a function f(t, u, k) could as well be f(X, a, k), for all that its arguments say
 
 
 def specify(request: Request, table: Table) -> Specification:
@@ -97,6 +101,11 @@ def on_rows(specification: Specification, table: Table, where: str | None) -> Sp
     predictors = specification.predictors
     table = table if where is None else select(table, where)[0]
     column = predictors.read(table)
+    if specification.may_stack and _takes_rows_apart(specification.model, column):
+        raise InputError(
+            f"The function's first argument may be one column, or all {column.shape[1]} as in `curve_fit`, since it "
+            "is taken apart; give a `start` that names every parameter."
+        )
     model = specification.model.on(column)
     if not model.is_rowwise:
         has_ties = len(np.unique(column, axis=0)) < len(column)
@@ -200,7 +209,31 @@ def _function(function: Callable[..., Any], request: Request, table: Table) -> S
     named = [each.name for each in named_arguments(function)]
     inputs = request.inputs or _function_inputs(named, request.start, table)
     model = CurveFunction(function=function, **_settings(request)).of_inputs(len(inputs))
-    return _described(getattr(function, "__name__", "function"), model, inputs, request, table)
+    specification = _described(getattr(function, "__name__", "function"), model, inputs, request, table)
+    are_columns = all(table.matches(name) for name in named[: len(inputs)])
+    return replace(specification, may_stack=request.start is None and len(inputs) > 1 and not are_columns)
+
+
+def _takes_rows_apart(model: Function, column: Array) -> bool:
+    """Whether, given one array for each of the d inputs, it reads just items 0 to d - 1 of the first, or unpacks it."""
+    read: list[Any] = []
+
+    class Watched(np.ndarray):
+        def __getitem__(self, key: Any) -> Any:
+            read.append(key)
+            return np.asarray(self)[key]
+
+        def __iter__(self) -> Iterator[Any]:
+            return (self[j] for j in range(len(self)))
+
+    inputs, (first, *others) = column.shape[1], column.T.copy()
+    parameters = dict(zip(model.names, np.clip(1.0, *model.limits(inputs)), strict=True))
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            getattr(model.function, "py_func", model.function)(first.view(Watched), *others, **parameters)
+    except Exception as error:  # any other is the fit's to report
+        return bool(read) and (isinstance(error, IndexError) or "unpack" in str(error))
+    return {key for key in read if type(key) is int} == set(range(inputs))
 
 
 def _function_inputs(arguments: list[str], start: Mapping[str, float] | None, table: Table) -> list[str]:
@@ -232,7 +265,7 @@ def _built_in(request: Request, table: Table) -> Specification:
     return _described(part.settings["model"], part.value, request.inputs or ["x"], request, table)
 
 
-def _described(name: str, model: Any, inputs: list[str], request: Request, table: Table) -> Specification:
+def _described(name: str, model: Model, inputs: list[str], request: Request, table: Table) -> Specification:
     """A model that does not name its own columns, under a title that does."""
     response = request.y or "y"
     for key, given, column in (("y", request.y, response), ("x", request.x, inputs[0])):

@@ -214,17 +214,16 @@ def test_calibrated_limits_of_a_weighted_linear_fit_tend_to_the_t_interval():
         assert_allclose(found, exact, rtol=0.025)  # four standard errors of that quantile
 
 
-def test_an_audit_sees_that_calibrated_intervals_cover_and_an_ensembles_do_not():
+def test_an_audit_sees_that_calibrated_intervals_cover():
     def audit(method):
         fit = ss.fit("y ~ a + b*x", DATA, sigma="1 + x", method=method, level=0.8)
         return fit.audit(reps=500, n_jobs=1, progress=False).summary()
 
     found = audit({"name": "calibrated", "resamples": 9})
     assert (abs(found["coverage"] - 0.8) < 4 * found["coverage_mcse"]).all()
-    assert not (audit("ensemble")["coverage"] > 0.01).any()
 
 
-@pytest.mark.parametrize("method", ["conformal", "model", lambda y: {"se": 1}])
+@pytest.mark.parametrize("method", ["ensemble", "model", lambda y: {"se": 1}])
 def test_fits_refuse_the_methods_of_studies(method):
     with pytest.raises(ss.InputError, match="method"):
         ss.fit("y ~ a + b*x", DATA, method=method)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from simstudy.fit.procedure import fit
     from simstudy.fit.result import Fit
     from simstudy.regression.settings import regression_study
-    from simstudy.report.gallery import plot
+    from simstudy.report.figures import plot
     from simstudy.report.tables import export
 
 _HOMES = {
@@ -35,7 +35,7 @@ _HOMES = {
     "fit": "fit.procedure",
     "load": "api.results",
     "performance": "analysis.performance",
-    "plot": "report.gallery",
+    "plot": "report.figures",
     "regression_study": "regression.settings",
     "replay": "api.replay",
     "run": "api.running",

@@ -331,7 +331,7 @@ class Results:
         >>> len(results.plot("coverage", x="n").axes)
         1
         """
-        from simstudy.report.gallery import draw
+        from simstudy.report.figures import draw
 
         return draw(self, name, **options)
 
@@ -345,9 +345,9 @@ class Results:
         >>> "fits" in figures
         True
         """
-        from simstudy.report.standard import standard_figures
+        from simstudy.report.figures import standard_figures
 
-        return {each.name: each.figure for each in standard_figures(self)}
+        return {name: figure for name, _, figure in standard_figures(self)}
 
     def report(self, folder: Folder | None = None) -> Path:
         """Write report.html, and its figures as PDF and PNG under figures/. By default, in the run's folder.

@@ -10,11 +10,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
 
 from simstudy.numerics.arrays import Array
 from simstudy.report.scales import Estimates, Scale
-from simstudy.report.style import INK, MUTED, Look
-from simstudy.report.text import FONT_SIZE
+from simstudy.report.style import FONT_SIZE, INK, MUTED, Look
 
 Z = 1.96
 BARS = "Bars are ±1.96 Monte Carlo standard errors."
@@ -24,13 +24,14 @@ _OFF_SCALE = "off the scale"
 
 
 def estimates(table: pd.DataFrame, measure: str) -> Estimates:
-    """A measure and the half-width of its Monte Carlo interval, which is 0 where it has none."""
+    """A measure and its Monte Carlo interval, which has no width where there is no MCSE."""
     values = table[measure].to_numpy(float)
     errors = table[f"{measure}_mcse"].to_numpy(float) if f"{measure}_mcse" in table else np.zeros(len(values))
-    return Estimates(values, np.where(np.isfinite(errors), Z * errors, 0))
+    reach = np.where(np.isfinite(errors), Z * errors, 0)
+    return Estimates(values, values - reach, values + reach)
 
 
-def draw_line(axes: Axes, places: Any, values: Any, flipped: bool = False, **style: Any) -> Line2D:
+def draw_line(axes: Axes, places: ArrayLike, values: ArrayLike, flipped: bool = False, **style: Any) -> Line2D:
     usual: Look = {"linewidth": 1.1, "markersize": 4}
     x, y = (values, places) if flipped else (places, values)
     line = Line2D(x, y, **usual | style)
@@ -45,22 +46,19 @@ def draw_segments(axes: Axes, places: Array, starts: Array, stops: Array, flippe
 
 
 def draw_estimates(
-    axes: Axes, places: Array, pair: Estimates, scale: Scale, flipped: bool = False, **style: Any
+    axes: Axes, places: Array, estimates: Estimates, scale: Scale, flipped: bool = False, **style: Any
 ) -> Line2D:
     """Points with bars. A value beyond the scale becomes a triangle at its edge."""
-    values, errors = pair
+    values, *limits = estimates
     inside = scale.inside(values)
-    bars = scale.clip(inside - errors), scale.clip(inside + errors)
-    draw_segments(axes, places, *bars, flipped, color=style["color"], linewidth=0.9, gid="bars")
+    starts, stops = (np.where(np.isnan(inside), np.nan, scale.clip(limit)) for limit in limits)
+    draw_segments(axes, places, starts, stops, flipped, color=style["color"], linewidth=0.9, gid="bars")
     mark_off_scale(axes, places, values, scale, style["color"], flipped)
     return draw_line(axes, places, inside, flipped, **style)
 
 
-def draw_band(axes: Axes, x: Array, pair: Estimates, scale: Scale, colour: str) -> None:
-    values, errors = pair
-    with np.errstate(invalid="ignore"):
-        low, high = scale.clip(values - errors), scale.clip(values + errors)
-    axes.fill_between(x, low, high, color=colour, **BAND)
+def draw_band(axes: Axes, x: Array, lower: Array, upper: Array, scale: Scale, colour: str) -> None:
+    axes.fill_between(x, scale.clip(lower), scale.clip(upper), color=colour, **BAND)
 
 
 def mark_off_scale(axes: Axes, places: Array, values: Array, scale: Scale, colour: str, flipped: bool = False) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.errors import InputError
-from simstudy.report.layout import Factors, factors, named
+from simstudy.report.factors import Factors, known, names_in
 from simstudy.report.scales import Estimates, Scale, scale_for, steady
 
 _WORDS = {
@@ -74,12 +74,12 @@ def is_skewed(summary: pd.DataFrame, measure: str) -> bool:
 
 
 def measure_names(summary: pd.DataFrame) -> list[str]:
-    return [name for name in summary.columns[len(factors(summary)) :] if summary[name].dtype.kind in "iuf"]
+    return [name for name in summary.columns[len(names_in(summary)) :] if summary[name].dtype.kind in "iuf"]
 
 
 def checked(summary: pd.DataFrame, measures: Factors) -> list[str]:
     """The measures asked for, if there is something to draw."""
-    names = named(measures, measure_names(summary), "measure")
+    names = known(measures, measure_names(summary), "measure")
     if not any(has_values(summary, name) for name in names):
         raise InputError(
             f"`{', '.join(names)}` is empty in every row; choose a measure that `summary()` has values for."

@@ -11,13 +11,12 @@ from matplotlib.lines import Line2D
 from simstudy.analysis.naming import STUDY_COLUMNS
 from simstudy.errors import InputError
 from simstudy.numerics.arrays import Array
-from simstudy.report import layout, marks, style
-from simstudy.report.key import look
-from simstudy.report.layout import Factors
+from simstudy.report import factors, marks, style
+from simstudy.report.factors import Factors
 from simstudy.report.measures import checked, has_values, ideal, in_words, is_proportion, is_regression, measure_names
 from simstudy.report.scales import Estimates, Scale, scale_for
+from simstudy.report.style import FONT_SIZE, literal, series_look
 from simstudy.report.tables import plain
-from simstudy.report.text import FONT_SIZE, literal
 
 LOLLIPOP_MEASURES = 4  # drawn by default
 _MOST_LOLLIPOPS, _MOST_STEPS, _MOST_TARGETS = 48, 400, 4
@@ -36,13 +35,13 @@ def main_measures(summary: pd.DataFrame) -> list[str]:
 
 def _methods(summary: pd.DataFrame, colour: Factors) -> list[str]:
     """By default `method`, or else the last label if it is text, where `ss.performance` puts the method."""
-    names = layout.factors(summary)
+    names = factors.names_in(summary)
     if colour is not None:
-        return layout.named(colour, names)
+        return factors.known(colour, names)
     if "method" in names:
-        return layout.telling(summary, ["method"])
+        return factors.distinguishing(summary, ["method"])
     if names and names[-1] not in ("case", "target") and summary[names[-1]].dtype.kind not in "iuf":
-        return layout.telling(summary, names[-1:])
+        return factors.distinguishing(summary, names[-1:])
     return []
 
 
@@ -50,18 +49,18 @@ def lollipop(summary: pd.DataFrame, *, measure: Factors = None, colour: Factors 
     """A line for each row and a column for each measure, with stems from the value that it should have."""
     measures = checked(summary, measure or main_measures(summary)[:LOLLIPOP_MEASURES] or "bias")
     coloured = _methods(summary, colour)
-    targets_first = sorted(layout.factors(summary), key=lambda name: name != "target")
-    by = layout.telling(summary, targets_first, coloured)
-    rows = layout.thin(layout.ordered(summary, by), coloured, len(style.PALETTE) if by else _MOST_LOLLIPOPS)
-    methods = layout.count(rows, *coloured)
-    rows = layout.thin(rows, by, _MOST_LOLLIPOPS // methods)
+    targets_first = sorted(factors.names_in(summary), key=lambda name: name != "target")
+    by = factors.distinguishing(summary, targets_first, coloured)
+    rows = factors.thin(factors.ordered(summary, by), coloured, len(style.PALETTE) if by else _MOST_LOLLIPOPS)
+    methods = factors.level_count(rows, *coloured)
+    rows = factors.thin(rows, by, _MOST_LOLLIPOPS // methods)
 
     # Methods share a condition's band, in colours. With a single condition each has a band of its own.
-    method_codes = layout.codes(rows, coloured)
+    method_codes = factors.codes(rows, coloured)
     places = method_codes.astype(float)
     if by:
-        places = layout.codes(rows, by) + 0.8 * (method_codes - (methods - 1) / 2) / methods
-    labels = [layout.label(band.iloc[0], by or coloured) for band in layout.split(rows, by or coloured)]
+        places = factors.codes(rows, by) + 0.8 * (method_codes - (methods - 1) / 2) / methods
+    labels = [factors.label(band.iloc[0], by or coloured) for band in factors.split(rows, by or coloured)]
     width, height = max(1.8, 4.5 / len(measures)), 0.3 + max(0.3 * len(labels), 0.13 * len(rows))
     figure, all_axes = style.new_figure(1, len(measures), (width, height))
     legend = {}
@@ -75,13 +74,13 @@ def lollipop(summary: pd.DataFrame, *, measure: Factors = None, colour: Factors 
         marks.draw_reference(axes, reference, flipped=True)
         for code in range(methods):
             own = method_codes == code
-            own_look = look(code if by else 0) | {"gid": name}
+            own_look = series_look(code if by else 0) | {"gid": name}
             line = _draw_lollipops(axes, places[own], marks.estimates(rows[own], name), root, scale, own_look)
-            legend[layout.label(rows[own].iloc[0], coloured)] = line
+            legend[factors.label(rows[own].iloc[0], coloured)] = line
     note = marks.footnote(
         figure,
         "Stems start at 0, or at the nominal level. Thin bars are ±1.96 Monte Carlo standard errors.",
-        layout.shown_note(len(rows), len(summary), "rows"),
+        factors.shown_note(len(rows), len(summary), "rows"),
     )
     return style.finish(figure, "Performance", legend=legend if by and coloured else None, note=note)
 
@@ -105,38 +104,37 @@ def nested_loop(
     `order` names the factors from the outermost loop in.
     """
     measure = checked(summary, measure or main_measures(summary)[:1] or "bias")[0]
-    names, coloured = layout.factors(summary), _methods(summary, colour)
-    targets = layout.telling(summary, [name for name in names if name == "target"], coloured)
-    loops = layout.telling(summary, [*layout.named(order, names), *names], [*coloured, *targets])
+    names, coloured = factors.names_in(summary), _methods(summary, colour)
+    targets = factors.distinguishing(summary, [name for name in names if name == "target"], coloured)
+    loops = factors.distinguishing(summary, [*factors.known(order, names), *names], [*coloured, *targets])
     if not loops:
         raise InputError("A nested loop plot needs a factor that varies; for one condition use `lollipop`.")
-    rows = layout.thin(layout.ordered(summary, loops), loops, _MOST_STEPS)
-    rows = layout.thin(layout.thin(rows, coloured, len(style.PALETTE)), targets, _MOST_TARGETS)
-    rows = rows.set_axis(pd.MultiIndex.from_arrays([layout.codes(rows, loops), layout.codes(rows, coloured)]))
-    conditions, panels = rows[~rows.index.droplevel(1).duplicated()], layout.split(rows, targets)
+    rows = factors.thin(factors.ordered(summary, loops), loops, _MOST_STEPS)
+    rows = factors.thin(factors.thin(rows, coloured, len(style.PALETTE)), targets, _MOST_TARGETS)
+    rows = rows.set_axis(pd.MultiIndex.from_arrays([factors.codes(rows, loops), factors.codes(rows, coloured)]))
+    conditions, panels = rows[~rows.index.droplevel(1).duplicated()], factors.split(rows, targets)
 
     heights = [2.6] if len(panels) == 1 else [1.7] * len(panels)
     heights.append(0.42 * len(loops))
-    figure, all_axes = style.new_figure(len(heights), 1, (7.0, float(np.mean(heights))))
-    all_axes[0].get_gridspec().set_height_ratios(heights)  # type: ignore[union-attr]
+    figure, all_axes = style.new_figure(len(heights), 1, (7.0, float(np.mean(heights))), height_ratios=heights)
     reference, legend = ideal(measure, level), {}
     for axes, panel in zip(all_axes[:-1], panels, strict=True):
         scale = scale_for([marks.estimates(panel, measure)], reference, False if is_proportion(measure) else None)
         scale.apply(axes)
-        style.set_title(axes, layout.label(panel.iloc[0], targets))
+        style.set_title(axes, factors.label(panel.iloc[0], targets))
         axes.set_ylabel(literal(in_words(measure), 30, 1), fontsize=FONT_SIZE)
         marks.draw_reference(axes, reference)
-        for own in layout.split(panel, coloured):
+        for own in factors.split(panel, coloured):
             steps = own.droplevel(1).reindex(range(len(conditions)))
-            tint = look(own.index[0][1])["color"]
-            legend[layout.label(own.iloc[0], coloured)] = _draw_steps(axes, steps, measure, scale, tint)
+            tint = series_look(own.index[0][1])["color"]
+            legend[factors.label(own.iloc[0], coloured)] = _draw_steps(axes, steps, measure, scale, tint)
     _draw_loops(all_axes[-1], conditions, loops)
     for axes in all_axes:
         axes.set(xlim=(0, len(conditions)), xticks=[])
     note = marks.footnote(
         figure,
         "Bands are ±1.96 Monte Carlo standard errors. Each grey line rises through its factor's levels.",
-        layout.shown_note(len(rows), len(summary), "rows"),
+        factors.shown_note(len(rows), len(summary), "rows"),
     )
     title = f"{in_words(measure)} in {len(conditions):,} conditions"
     return style.finish(figure, title, legend=legend if coloured else None, note=note)
@@ -148,9 +146,9 @@ def _edges(steps: int) -> Array:
 
 
 def _draw_steps(axes: Axes, steps: pd.DataFrame, measure: str, scale: Scale, colour: str) -> Line2D:
-    values, errors = marks.estimates(steps, measure)
+    values, lower, upper = marks.estimates(steps, measure)
     edges = _edges(len(steps))
-    marks.draw_band(axes, edges, Estimates(np.repeat(values, 2), np.repeat(errors, 2)), scale, colour)
+    marks.draw_band(axes, edges, np.repeat(lower, 2), np.repeat(upper, 2), scale, colour)
     marks.mark_off_scale(axes, edges[::2] + 0.5, values, scale, colour)
     return marks.draw_line(axes, edges, np.repeat(scale.clip(values), 2), color=colour, gid=measure)
 
@@ -160,7 +158,7 @@ def _draw_loops(axes: Axes, conditions: pd.DataFrame, loops: Sequence[str]) -> N
     axes.set(ylim=(-len(loops), 0), yticks=[])
     axes.set_axis_off()
     for depth, name in enumerate(loops):
-        levels = list(dict.fromkeys(_level_texts(layout.ordered(conditions, [name])[name])))
+        levels = list(dict.fromkeys(_level_texts(factors.ordered(conditions, [name])[name])))
         ranks = np.array([levels.index(text) for text in _level_texts(conditions[name])])
         heights = -depth - 0.9 + 0.36 * ranks / max(1, len(levels) - 1)
         marks.draw_line(axes, _edges(len(ranks)), np.repeat(heights, 2), color=style.MUTED, linewidth=0.8, gid=name)

@@ -12,11 +12,11 @@ import pandas as pd
 
 from simstudy.analysis.catalogue import catalogue
 from simstudy.analysis.cells import replicate_count
-from simstudy.report import layout
+from simstudy.report import factors
+from simstudy.report.figures import standard_figures
 from simstudy.report.html import TEMPLATES, render
 from simstudy.report.source import Source
-from simstudy.report.standard import standard_figures
-from simstudy.report.style import encode, pin_empty_labels
+from simstudy.report.style import encode, freeze
 from simstudy.report.tables import formatted, plain, quiet_columns
 from simstudy.store.writing import write_atomically
 
@@ -30,6 +30,15 @@ class _Picture:
     title: str
     caption: str
     png: bytes
+
+
+@dataclass(frozen=True)
+class _Tally:
+    """Failures or warnings: how many, for how many reasons, and a table of the commonest."""
+
+    total: int
+    kinds: int
+    table: pd.DataFrame
 
 
 def write_report(results: Source, folder: Path) -> Path:
@@ -67,15 +76,15 @@ def write_report(results: Source, folder: Path) -> Path:
 def _save_figures(results: Source, folder: Path) -> list[_Picture]:
     """Write each figure as PNG and PDF."""
     pictures: list[_Picture] = []
-    for exhibit in standard_figures(results):
-        stem = re.sub(r"[^a-z0-9]+", "_", exhibit.name.lower())[:60].strip("_") or "measure"
+    for name, caption, figure in standard_figures(results):
+        stem = re.sub(r"[^a-z0-9]+", "_", name.lower())[:60].strip("_") or "measure"
         if any(stem == picture.stem for picture in pictures):
             stem += f"_{len(pictures)}"
-        pin_empty_labels(exhibit.figure)
-        png = encode(exhibit.figure, "png")
+        freeze(figure)
+        png = encode(figure, "png")
         write_atomically(folder / f"{stem}.png", png)
-        write_atomically(folder / f"{stem}.pdf", encode(exhibit.figure, "pdf"))
-        pictures.append(_Picture(stem, exhibit.figure.get_suptitle(), exhibit.caption, png))
+        write_atomically(folder / f"{stem}.pdf", encode(figure, "pdf"))
+        pictures.append(_Picture(stem, figure.get_suptitle(), caption, png))
     _remove_stale(folder, [f"{picture.stem}.{kind}" for picture in pictures for kind in ("png", "pdf")])
     return pictures
 
@@ -97,14 +106,12 @@ def _constants(summary: pd.DataFrame) -> dict[str, str]:
     """The factors that are the same in every row, as text. A lone row keeps its factors."""
     if len(summary) == 1:
         return {}
-    names = [name for name in layout.factors(summary) if layout.count(summary, name) == 1]
+    names = [name for name in factors.names_in(summary) if factors.level_count(summary, name) == 1]
     return {name: plain(summary[name].tolist()[0], 12) for name in names}
 
 
-def _tally(counts: pd.DataFrame) -> dict[str, Any] | None:
-    if counts.empty:
-        return None
-    return {"total": counts["count"].sum(), "kinds": len(counts), "table": formatted(counts.head(_MOST_REASONS))}
+def _tally(counts: pd.DataFrame) -> _Tally | None:
+    return _Tally(counts["count"].sum(), len(counts), formatted(counts.head(_MOST_REASONS))) if len(counts) else None
 
 
 def _runs(manifests: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:

@@ -3,26 +3,31 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
-from matplotlib.ticker import FixedLocator, NullFormatter, NullLocator
+from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
+from numpy.typing import ArrayLike
 
 from simstudy.numerics.arrays import Array
-from simstudy.report.style import characters_across
-from simstudy.report.text import PlainTicks
+from simstudy.report.style import PlainTicks, characters_across, set_round_ticks
 
 _WIDE = 12  # the ratio of largest to smallest from which a log scale reads better
 _HUGE = 1e100  # matplotlib overflows not far beyond
 _MARGIN = 0.07  # of the range, at each end
-_MOST_LOG_TICKS, _MOST_LEVEL_TICKS = 6, 8
+_MOST_LOG_TICKS, _MOST_LEVEL_TICKS = 7, 8
 
 
 class Estimates(NamedTuple):
+    """Values with the limits of their intervals."""
+
     values: Array
-    errors: Array  # half-widths of their intervals
+    lower: Array
+    upper: Array
+
+    def take(self, chosen: np.ndarray) -> "Estimates":
+        return Estimates(*(each[chosen] for each in self))
 
 
 @dataclass(frozen=True)
@@ -38,17 +43,16 @@ class Scale:
         """The values, with NaN for those beyond the scale."""
         return np.where(self.clip(values) == values, values, np.nan)
 
-    def apply(self, axes: Axes, direction: str = "y") -> None:
+    def apply(self, axes: Axes, direction: Literal["x", "y"] = "y") -> None:
         if self.log:
             axes.set(**{f"{direction}scale": "log"})
-            _set_plain_ticks(axes.xaxis if direction == "x" else axes.yaxis, _log_ticks(self.low, self.high))
+            axis, decades = axes.xaxis if direction == "x" else axes.yaxis, math.log10(self.high / self.low)
+            set_round_ticks(axis, 5)
+            axis.set_minor_locator(NullLocator())
+            if decades >= 1:
+                multiples = (1,) if decades >= 2.5 else (1, 3) if decades >= 1.5 else (1, 2, 5)
+                axis.set_major_locator(LogLocator(subs=multiples, numticks=_MOST_LOG_TICKS))
         axes.set(**{f"{direction}lim": (self.low, self.high)})
-
-
-def _set_plain_ticks(axis: Axis, ticks: Sequence[float]) -> None:
-    axis.set_major_locator(FixedLocator(ticks))
-    axis.set_major_formatter(PlainTicks())
-    axis.set_minor_locator(NullLocator())
 
 
 def steady(series: Sequence[Estimates]) -> list[Estimates]:
@@ -56,25 +60,22 @@ def steady(series: Sequence[Estimates]) -> list[Estimates]:
 
     One wild fit can make such a mean 1e20, and a scale that held it would flatten all the rest.
     """
-    sure = [values[(errors < 0.5 * values) & np.isfinite(values)] for values, errors in series]
+    sure = [values[upper < 1.5 * values] for values, _, upper in series]
     limit = 5 * np.concatenate(sure).max(initial=0) or np.inf
-    return [Estimates(values[values <= limit], errors[values <= limit]) for values, errors in series]
+    return [each.take(each.values <= limit) for each in series]
 
 
 def scale_for(series: Sequence[Estimates], reference: float | None = None, log: bool | None = None) -> Scale:
     """A scale that holds them all. Unless told, it is logarithmic for a wide range with nothing negative."""
-    values = np.concatenate([each.values for each in series])
-    errors = np.concatenate([each.errors for each in series])
-    drawable = np.abs(values) < _HUGE
-    values, errors = values[drawable], np.minimum(errors[drawable], _HUGE)
+    joined = np.concatenate(series, axis=1)
+    values, lower, upper = joined[:, np.abs(joined[0]) < _HUGE].clip(-_HUGE, _HUGE)
     if log is None:
         log = reference != 0 and _is_wide(values)
     extra = [] if reference is None or (log and reference <= 0) else [reference]
     positive = values > 0
     if log and positive.any():
-        values, errors = values[positive], errors[positive]
-        return _log_scale(np.concatenate([np.maximum(values - errors, values / 3), values + errors, extra]))
-    return linear_scale(values - errors, values + errors, extra)
+        return _log_scale(np.concatenate([np.maximum(lower, values / 3)[positive], upper[positive], extra]))
+    return linear_scale(lower, upper, extra)
 
 
 def _is_wide(values: Array) -> bool:
@@ -82,10 +83,10 @@ def _is_wide(values: Array) -> bool:
     return bool((values >= 0).all() and values.max(initial=0) > _WIDE * smallest)
 
 
-def linear_scale(*held: Any) -> Scale:
+def linear_scale(*held: ArrayLike) -> Scale:
     """A scale that holds some arrays. If they are all but constant it spans their value ± 10%."""
     ends = np.concatenate(held, dtype=float)
-    ends = ends[np.abs(ends) <= 2 * _HUGE]
+    ends = ends[np.abs(ends) <= _HUGE]
     low, high = (ends.min(), ends.max()) if len(ends) else (0.0, 0.0)
     size = max(abs(low), abs(high))
     margin = _MARGIN * (high - low) if high - low > 1e-4 * size else 0.1 * size or 1.0
@@ -99,18 +100,6 @@ def _log_scale(ends: Array) -> Scale:
     return Scale(10 ** (low - margin), 10 ** (high + margin), log=True)
 
 
-def _log_ticks(low: float, high: float) -> list[float]:
-    """Powers of ten; or over a short range, the roundest multiples of them that give three ticks."""
-    first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
-    step = math.ceil((last - first) / _MOST_LOG_TICKS)
-    powers = [10.0**power for power in range(first, last + 1) if power % step == 0]
-    for multiples in ((1,), (1, 3), (1, 2, 5), range(1, 10), np.arange(1, 10, 0.1)):
-        ticks = [each * power for power in powers for each in multiples if low <= each * power <= high]
-        if len(ticks) >= 3 or step > 1:
-            break
-    return ticks[:: max(1, math.ceil(len(ticks) / _MOST_LOG_TICKS))]
-
-
 def set_levels(axes: Axes, levels: Array) -> None:
     """An x axis for a factor's sorted levels: logarithmic if they spread more evenly so, with room for a 0."""
     if not _is_geometric(levels):
@@ -121,7 +110,9 @@ def set_levels(axes: Axes, levels: Array) -> None:
         low, high = levels[1], levels[-1]
         axes.set_xscale("symlog", linthresh=low, linscale=0.2 * math.log10(high / low))
         axes.set_xlim(-0.4 * low, high * (high / low) ** 0.08)
-        _set_plain_ticks(axes.xaxis, [0, *(_log_ticks(low, high) or [high])])
+        powers = LogLocator(numticks=_MOST_LOG_TICKS).tick_values(low, high)
+        axes.set_xticks([0, *(power for power in powers if low <= power <= high)])
+        axes.xaxis.set(major_formatter=PlainTicks(), minor_locator=NullLocator())
     if len(levels) <= _MOST_LEVEL_TICKS:
         labelled = _with_room(axes, levels)
         axes.set_xticks(labelled)

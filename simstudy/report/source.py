@@ -1,10 +1,11 @@
 """What figures and the page need of a study's results."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 import pandas as pd
 
+from simstudy.analysis.claims import Claim
 from simstudy.store.reading import Store
 
 Where: TypeAlias = str | pd.DataFrame | None  # a condition on the factors, or rows of a summary
@@ -21,7 +22,7 @@ class Source(Protocol):
     @property
     def notes(self) -> list[str]: ...
     @property
-    def claims(self) -> Sequence[Any]: ...
+    def claims(self) -> Sequence[Claim]: ...
     def summary(self, pool: str | None = None, where: Where = None) -> pd.DataFrame: ...
     def pointwise(self, pool: str | None = None, where: Where = None) -> pd.DataFrame: ...
     def replicates(self, where: Where = None, *, first: int | None = None) -> pd.DataFrame: ...

@@ -1,9 +1,8 @@
 """Measures of a summary against a factor."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,14 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from simstudy.numerics.arrays import Array
-from simstudy.report import layout, marks, scales, style
-from simstudy.report.key import Key, look
-from simstudy.report.layout import Factors
+from simstudy.report import factors, marks, scales, style
+from simstudy.report.factors import Factors
 from simstudy.report.measures import checked, has_values, ideal, in_words, is_proportion, is_regression, scale_of
 from simstudy.report.panels import Panel, arrange
 from simstudy.report.scales import Estimates, Scale
 from simstudy.report.tables import plain
-from simstudy.report.text import literal
 
 _THEORY: style.Look = {"color": style.INK, "linewidth": 0.9, "zorder": 1.5}
 _PARTS: dict[str, style.Look] = {
@@ -34,7 +31,7 @@ _PARTS: dict[str, style.Look] = {
 
 
 @dataclass(frozen=True)
-class _Frame:
+class _PanelAxes:
     """A panel on its axes, with the scale of its measure."""
 
     axes: Axes
@@ -51,7 +48,7 @@ class _Frame:
         else:
             self.scale.apply(axes, "y")
             scales.set_levels(axes, np.unique(panel.rows[panel.x].to_numpy(float)))
-        style.set_x_label(axes, literal(measure if panel.is_flipped else panel.x, 36, 1))
+        style.set_x_label(axes, measure if panel.is_flipped else panel.x)
 
     def placed(self, rows: pd.DataFrame, offset: float = 0.0) -> tuple[pd.DataFrame, Array]:
         """A series' rows in order, and their places. `offset`, from -½ to ½, sets it apart so that its bars show."""
@@ -104,11 +101,11 @@ def against(
     defined = summary[summary[measure].notna()]
     undefined = len(summary) - len(defined)
     arranged, columns = arrange(defined, x, colour, panels)
-    key = Key([panel.series for panel in arranged])
+    legends = style.Legends([panel.series for panel in arranged])
     if undefined:  # a level keeps the colour that it has in the other figures
-        whole = Key([panel.series for panel in arrange(summary, x, colour, panels)[0]])
-        if whole.is_shared and set(key.labels) <= set(whole.labels):
-            key = whole
+        whole = style.Legends([panel.series for panel in arrange(summary, x, colour, panels)[0]])
+        if whole.is_shared and set(legends.labels) <= set(whole.labels):
+            legends = whole
 
     reference = ideal(measure, level)
     with_theory = measure == "imse" and is_regression(summary) and has_values(summary, "imse_theory")
@@ -119,18 +116,18 @@ def against(
     figure, all_axes = _figure(arranged, columns)
     for axes, panel in zip(all_axes, arranged, strict=True):
         series = [marks.estimates(drawn if shares_scale else panel.rows, name) for name in shown]
-        frame = _Frame(axes, panel, scale_of(measure, series, reference, log))
-        frame.set_up(in_words(measure))
+        canvas = _PanelAxes(axes, panel, scale_of(measure, series, reference, log))
+        canvas.set_up(in_words(measure))
         marks.draw_reference(axes, reference, panel.is_flipped)
-        key.add(axes, _draw_series(frame, measure, key, with_theory))
+        legends.add(axes, _draw_series(canvas, measure, legends, with_theory))
 
-    legend = dict(key.shared)
+    legend = dict(legends.shared)
     if with_theory:
         legend[in_words("imse_theory")] = Line2D([], [], **_THEORY)
     notes = [
         marks.BARS if f"{measure}_mcse" in summary else "",
         "" if reference is None else f"The dashed line is at {reference:g}.",
-        layout.shown_note(len(drawn), len(defined), "rows"),
+        factors.shown_note(len(drawn), len(defined), "rows"),
         _undefined_note(measure, summary, defined) if undefined else "",
     ]
     return _finish(figure, arranged, in_words(measure), in_words(measure), legend, notes)
@@ -138,23 +135,23 @@ def against(
 
 def _undefined_note(measure: str, summary: pd.DataFrame, defined: pd.DataFrame) -> str:
     note = f"{in_words(measure)} is not defined in {len(summary) - len(defined):,} of {len(summary):,} rows."
-    if "method" in layout.factors(summary) and defined["method"].nunique() == 1 < summary["method"].nunique():
+    if "method" in factors.names_in(summary) and defined["method"].nunique() == 1 < summary["method"].nunique():
         return f"{note} Those shown have method={defined['method'].iloc[0]}."
     return note
 
 
-def _draw_series(frame: _Frame, measure: str, key: Key, with_theory: bool) -> dict[str, Line2D]:
+def _draw_series(canvas: _PanelAxes, measure: str, legends: style.Legends, with_theory: bool) -> dict[str, Line2D]:
     """Where there is a theory the solid lines are its own, and the points are left on them."""
-    handles, count = {}, len(frame.panel.series)
-    for position, (label, rows) in enumerate(frame.panel.series.items()):
+    handles, count = {}, len(canvas.panel.series)
+    for position, (label, rows) in enumerate(canvas.panel.series.items()):
         offset = (position - (count - 1) / 2) / count
-        rows, places = frame.placed(rows, 0.0 if with_theory and not frame.panel.is_flipped else offset)
-        own = key.look(label, position)
+        rows, places = canvas.placed(rows, 0.0 if with_theory and not canvas.panel.is_flipped else offset)
+        own = legends.look(label, position)
         if with_theory:
             own["linestyle"] = "" if has_values(rows, "imse_theory") else ":"
-        handles[label] = frame.draw(measure, places, marks.estimates(rows, measure), own)
+        handles[label] = canvas.draw(measure, places, marks.estimates(rows, measure), own)
         if with_theory:
-            frame.draw_theory(places, rows, own["color"])
+            canvas.draw_theory(places, rows, own["color"])
     return handles
 
 
@@ -173,22 +170,22 @@ def together(
     figure, all_axes = _figure(arranged, columns)
     legend = {}
     for axes, panel in zip(all_axes, arranged, strict=True):
-        frame = _Frame(axes, panel, _joint_scale(panel.rows, measures, log))
-        frame.set_up("")
-        rows, places = frame.placed(panel.rows)
+        canvas = _PanelAxes(axes, panel, _joint_scale(panel.rows, measures, log))
+        canvas.set_up("")
+        rows, places = canvas.placed(panel.rows)
         for position, name in enumerate(measures):
             if name == "imse_theory" and is_regression(summary):
-                legend[in_words(name)] = frame.draw_theory(places, rows)
+                legend[in_words(name)] = canvas.draw_theory(places, rows)
             else:
-                own = _PARTS[name] if _are_parts(measures) and is_regression(summary) else look(position)
-                legend[in_words(name)] = frame.draw(name, places, _cleared(rows, name), own)
+                own = _PARTS[name] if _are_parts(measures) and is_regression(summary) else style.series_look(position)
+                legend[in_words(name)] = canvas.draw(name, places, _cleared(rows, name), own)
         if not any(has_values(rows, name) for name in measures):
             marks.say_empty(axes)
     notes = [
         marks.BARS,
         "Bias² within its error of 0 is drawn as 0." if "bias2" in measures and is_regression(summary) else "",
         "Some panels have a log scale." if len({axes.get_yscale() for axes in all_axes}) > 1 else "",
-        layout.shown_note(sum(len(panel.rows) for panel in arranged), len(summary)),
+        factors.shown_note(sum(len(panel.rows) for panel in arranged), len(summary)),
     ]
     return _finish(figure, arranged, title or ", ".join(map(in_words, measures)), "", legend, notes)
 
@@ -209,10 +206,11 @@ def _joint_scale(rows: pd.DataFrame, measures: Sequence[str], log: bool | None) 
 
 def _cleared(rows: pd.DataFrame, measure: str) -> Estimates:
     """Bias² that is only Monte Carlo noise would scatter over a log scale as if it meant something."""
-    values, errors = marks.estimates(rows, measure)
+    values, lower, upper = found = marks.estimates(rows, measure)
     if measure == "bias2" and is_regression(rows):
-        values = np.where(np.abs(values) <= errors, 0, values)
-    return Estimates(values, errors)
+        noise = np.where((lower <= 0) & (upper >= 0), values, 0)
+        return Estimates(values - noise, lower - noise, upper - noise)
+    return found
 
 
 def _figure(arranged: Sequence[Panel], columns: int) -> tuple[Figure, list[Axes]]:
@@ -224,9 +222,9 @@ def _figure(arranged: Sequence[Panel], columns: int) -> tuple[Figure, list[Axes]
 
 
 def _finish(
-    figure: Figure, arranged: Sequence[Panel], title: str, y: str, legend: Mapping[str, Any], notes: Sequence[str]
+    figure: Figure, arranged: Sequence[Panel], title: str, y: str, legend: style.Handles, notes: Sequence[str]
 ) -> Figure:
-    """What all the panels have along their x axes is said once."""
+    """What all the panels have along their x axes is said only at the foot."""
     first = arranged[0]
     if first.x is not None and all(panel.x == first.x for panel in arranged):
         title += f" by {first.x}"

@@ -17,7 +17,7 @@ from simstudy.analysis.naming import Naming, naming_of
 from simstudy.analysis.performance import read_estimates
 from simstudy.errors import InputError
 from simstudy.numerics.arrays import Array
-from simstudy.report import layout, marks, style
+from simstudy.report import factors, marks, style
 from simstudy.report.measures import checked
 from simstudy.report.scales import linear_scale
 from simstudy.report.source import Source
@@ -38,37 +38,37 @@ def zip_plot(table: pd.DataFrame, *, zoom: float = 1.0, **arguments: Any) -> Fig
     samples = [group.sample for group in found.groups.values()]
     if not any(sample.has("estimand") and sample.limits() for sample in samples):
         raise InputError("A zip plot needs `estimand`, and either `estimate` and `se` or `lower` and `upper`.")
-    labels = layout.ordered(pd.DataFrame(list(found.groups), columns=found.names), found.names)
-    rows = layout.split(layout.thin(labels, found.names, layout.MOST_PANELS), found.names)
-    panels = [(layout.label(row.iloc[0], found.names), samples[row.index[0]]) for row in rows]
-    note = layout.shown_note(len(rows), len(samples), "groups")
-    return _zip_panels(panels, layout.column_count(rows, found.names), zoom, [note])
+    labels = factors.ordered(pd.DataFrame(list(found.groups), columns=found.names), found.names)
+    rows = factors.split(factors.thin(labels, found.names, factors.MOST_PANELS), found.names)
+    panels = [(factors.label(row.iloc[0], found.names), samples[row.index[0]]) for row in rows]
+    note = factors.shown_note(len(rows), len(samples), "groups")
+    return _zip_panels(panels, factors.column_count(rows, found.names), zoom, [note])
 
 
 def zip_of_study(results: Source, summary: pd.DataFrame, *, level: float, zoom: float = 1.0) -> Figure:
     """A panel for each row of a study's summary, with the methods side by side."""
     checked(summary, "coverage")
     defined = summary[summary["coverage"].notna()]
-    names = sorted(layout.telling(defined, layout.factors(summary)), key=lambda name: name == "method")
-    chosen = layout.thin(layout.ordered(defined, names), names, layout.MOST_PANELS)
+    names = sorted(factors.distinguishing(defined, factors.names_in(summary)), key=lambda name: name == "method")
+    chosen = factors.thin(factors.ordered(defined, names), names, factors.MOST_PANELS)
     seeds = len({cell["factors"]["seed"] for manifest in results.store.manifests for cell in manifest["cells"]})
     per_seed = math.ceil(_MOST_REPLICATES / seeds)
-    rows = layout.split(chosen, names)
+    rows = factors.split(chosen, names)
     naming = naming_of(results.store)
     options = Options(level, level_of_limits=results.store.manifests[-1]["options"].get("level"))
-    panels = [(layout.label(row.iloc[0], names), _sample(results, naming, row, per_seed, options)) for row in rows]
+    panels = [(factors.label(row.iloc[0], names), _sample(results, naming, row, per_seed, options)) for row in rows]
     notes = [
         f"From the first {per_seed * seeds:,} replicates." if chosen["reps"].max() > per_seed * seeds else "",
-        layout.shown_note(len(chosen), len(defined), "rows"),
+        factors.shown_note(len(chosen), len(defined), "rows"),
     ]
-    return _zip_panels(panels, layout.column_count(rows, names), zoom, notes)
+    return _zip_panels(panels, factors.column_count(rows, names), zoom, notes)
 
 
 def _sample(results: Source, naming: Naming, row: pd.DataFrame, first: int, options: Options) -> Sample:
     """The early replicates behind one row of the summary."""
     table = results.replicates(row, first=first)
     sources = {naming.label(returned): name for returned, name in naming.in_replicates.items()}
-    for label in layout.factors(row):
+    for label in factors.names_in(row):
         name, value = sources.get(label, label), row[label].item()
         if name in table and label not in naming.factors:
             table = table[table[name].isna() if pd.isna(value) else table[name] == value]
@@ -118,7 +118,7 @@ def _draw_intervals(axes: Axes, low: Array, high: Array, zoom: float) -> None:
         order = np.lexsort([np.nan_to_num(np.abs(low + high) / (high - low)), misses])
     count = len(order)
     first = min(int(count * (1 - zoom)), count - 1)
-    ranks = first + layout.spread(count - first, _MOST_INTERVALS)
+    ranks = first + factors.spread(count - first, _MOST_INTERVALS)
     low, high, misses = (each[order[ranks]] for each in (low, high, misses))
     centiles = 100 * (ranks + 0.5) / count
 

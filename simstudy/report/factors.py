@@ -19,19 +19,19 @@ _SELF_EXPLAINING = ("case", "method", "model", "target")  # their levels need no
 Factors = str | Sequence[str] | None
 
 
-def factors(summary: pd.DataFrame) -> list[str]:
+def names_in(summary: pd.DataFrame) -> list[str]:
     """The columns that label a summary's rows, which are those ahead of `reps`."""
     if "reps" not in summary:
         raise InputError("That table has no `reps` column; pass one from `summary()` or `ss.performance`.")
     return list(summary.columns[: list(summary.columns).index("reps")])
 
 
-def named(given: Factors, known: Collection[str], what: str = "factor") -> list[str]:
+def known(given: Factors, valid: Collection[str], what: str = "factor") -> list[str]:
     """One name or several as a list, all of them known."""
     names = [given] if isinstance(given, str) else list(given or ())
     for name in names:
-        if name not in known:
-            raise unknown(what, name, known)
+        if name not in valid:
+            raise unknown(what, name, valid)
     return names
 
 
@@ -40,7 +40,7 @@ def codes(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
     return group_codes([table[name] for name in names], len(table))
 
 
-def count(table: pd.DataFrame, *names: str) -> int:
+def level_count(table: pd.DataFrame, *names: str) -> int:
     """How many distinct combinations of `names` there are."""
     return int(codes(table, names).max(initial=-1)) + 1
 
@@ -60,13 +60,13 @@ def is_number(table: pd.DataFrame, name: str | None) -> bool:
     return name is not None and table[name].dtype.kind in "iuf" and bool(np.isfinite(table[name]).all())
 
 
-def telling(table: pd.DataFrame, names: Iterable[str], given: Sequence[str] = ()) -> list[str]:
+def distinguishing(table: pd.DataFrame, names: Iterable[str], given: Sequence[str] = ()) -> list[str]:
     """Those of `names` that tell apart rows which `given` and the earlier names do not."""
-    kept, groups = list(given), count(table, *given)
+    kept, groups = list(given), level_count(table, *given)
     for name in names:
         if groups == len(table):
             break
-        finer = count(table, *kept, name)
+        finer = level_count(table, *kept, name)
         if finer > groups:
             kept.append(name)
             groups = finer
@@ -85,7 +85,7 @@ def label_within_case(cell: pd.DataFrame, table: pd.DataFrame, names: Sequence[s
     row = cell.iloc[0]
     if "case" in names:
         table = table[table["case"] == row["case"]]
-    return label(row, [name for name in names if name == "case" or count(table, name) > 1])
+    return label(row, [name for name in names if name == "case" or level_count(table, name) > 1])
 
 
 def spread(total: int, wanted: int) -> np.ndarray:
@@ -97,10 +97,10 @@ def spread(total: int, wanted: int) -> np.ndarray:
 
 def thin(table: pd.DataFrame, names: Sequence[str], most: int) -> pd.DataFrame:
     """The rows of at most `most` combinations of `names`: some of every case, and a full crossing if there was one."""
-    total = count(table, *names)
+    total = level_count(table, *names)
     if total <= most:
         return table
-    levels = {name: count(table, name) for name in names}
+    levels = {name: level_count(table, name) for name in names}
     if total == math.prod(levels.values()):
         return _thin_crossing(table, levels, most)
     if 1 < levels.get("case", 0) <= most:
@@ -110,11 +110,11 @@ def thin(table: pd.DataFrame, names: Sequence[str], most: int) -> pd.DataFrame:
 
 def _thin_cases(table: pd.DataFrame, names: Sequence[str], most: int) -> pd.DataFrame:
     """The cases share the room equally, and the smaller ones pass on what they do not need."""
-    cases = sorted(split(table, ["case"]), key=lambda rows: count(rows, *names))
+    cases = sorted(split(table, ["case"]), key=lambda rows: level_count(rows, *names))
     kept, room = [], most
     for position, rows in enumerate(cases):
         kept.append(thin(rows, names, room // (len(cases) - position)))
-        room -= count(kept[-1], *names)
+        room -= level_count(kept[-1], *names)
     return table[table.index.isin(pd.concat(kept).index)]
 
 
@@ -133,8 +133,8 @@ def _thin_crossing(table: pd.DataFrame, levels: Mapping[str, int], most: int) ->
 def column_count(panels: Sequence[pd.DataFrame], names: Sequence[str]) -> int:
     """One column per level of the last factor if the panels form such a grid, else a compact shape."""
     firsts = pd.concat([rows.head(1) for rows in panels])
-    varying = [name for name in names if count(firsts, name) > 1]
-    down, across = count(firsts, *varying[:-1]), count(firsts, *varying[-1:])
+    varying = [name for name in names if level_count(firsts, name) > 1]
+    down, across = level_count(firsts, *varying[:-1]), level_count(firsts, *varying[-1:])
     if down > 1 and down * across == len(panels) and max(down, across) <= MOST_COLUMNS:
         return across
     if len(panels) == 4:

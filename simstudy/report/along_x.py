@@ -12,10 +12,9 @@ from matplotlib.lines import Line2D
 
 from simstudy.errors import InputError
 from simstudy.numerics.arrays import Array
-from simstudy.report import layout, marks, style
-from simstudy.report.key import Key
+from simstudy.report import factors, marks, style
 from simstudy.report.measures import ideal, in_words, scale_of
-from simstudy.report.scales import Estimates, Scale, linear_scale
+from simstudy.report.scales import Scale, linear_scale
 from simstudy.report.source import Read
 
 _ANALYSIS = ("case", "model", "model_size", "method")  # with their options, the factors that leave the data alone
@@ -36,18 +35,18 @@ def along_x(summary: pd.DataFrame, read: Read, measure: str, beside: str = "", *
     wanted = noisy if measure in _NEED_NOISE and len(noisy) else summary
     panels, columns = _arrange(wanted)
     figure, all_axes = style.new_grid(len(panels), columns)
-    key = Key([panel.cells for panel in panels])
+    legends = style.Legends([panel.cells for panel in panels])
     for axes, panel in zip(all_axes, panels, strict=True):
         style.set_title(axes, panel.title)
         tables = {label: read(cell) for label, cell in panel.cells.items()}
         curves = {label: _points(table, measure, beside) for label, table in tables.items() if len(table)}
         if curves:
             scale = _set_up(axes, pd.concat(curves.values()), measure, beside, log)
-            key.add(axes, _draw_curves(axes, curves, scale, key, measure, beside))
+            legends.add(axes, _draw_curves(axes, curves, scale, legends, measure, beside))
         else:
             marks.say_empty(axes)
 
-    legend, title, y = dict(key.shared), in_words(measure), in_words(measure)
+    legend, title, y = dict(legends.shared), in_words(measure), in_words(measure)
     if beside:
         title, y = "Estimated and empirical variance", "Variance"
         legend[in_words(measure)] = Line2D([], [], color=style.INK, linewidth=_LINE_WIDTH)
@@ -56,36 +55,35 @@ def along_x(summary: pd.DataFrame, read: Read, measure: str, beside: str = "", *
         figure,
         "Bands and bars are ±1.96 Monte Carlo standard errors.",
         "Cells without noise are left out." if len(wanted) < len(summary) else "",
-        layout.shown_note(sum(len(panel.cells) for panel in panels), len(wanted)),
+        factors.shown_note(sum(len(panel.cells) for panel in panels), len(wanted)),
     )
-    x = "" if any(axes.get_xlabel() for axes in all_axes) else "x"
-    return style.finish(figure, f"{title} at each point", x, y, legend, note)
+    return style.finish(figure, f"{title} at each point", "x", y, legend, note)
 
 
 def _arrange(summary: pd.DataFrame) -> tuple[list[_Panel], int]:
     """A panel for each kind of data, with a curve for each analysis of it; and their number of columns."""
-    names = layout.factors(summary)
+    names = factors.names_in(summary)
     analysis = [name for name in names if name.partition(".")[0] in _ANALYSIS]
-    by = layout.telling(summary, [name for name in names if name not in analysis])
-    has_cases = "case" in names and layout.count(summary, "case") > 1
-    chosen = layout.thin(layout.ordered(summary, by), by, 9 if has_cases else 6)
+    by = factors.distinguishing(summary, [name for name in names if name not in analysis])
+    has_cases = "case" in names and factors.level_count(summary, "case") > 1
+    chosen = factors.thin(factors.ordered(summary, by), by, 9 if has_cases else 6)
     panels = []
-    for same_data in layout.split(chosen, by):
+    for same_data in factors.split(chosen, by):
         for rows in _apart_if_crowded(same_data) if has_cases else [same_data]:
-            is_one_case = has_cases and layout.count(rows, "case") == 1
-            heading = ["case", *layout.telling(summary, by, ["case"])] if is_one_case else by
-            coloured = layout.telling(rows, analysis)
-            cells = layout.split(layout.thin(rows, coloured, _MOST_CURVES), coloured)
-            labelled = {layout.label_within_case(cell, rows, coloured): cell for cell in cells}
-            panels.append(_Panel(layout.label(rows.iloc[0], heading), labelled))
-    panels = [panels[index] for index in layout.spread(len(panels), layout.MOST_PANELS)]
-    return panels, layout.column_count([next(iter(panel.cells.values())) for panel in panels], by)
+            is_one_case = has_cases and factors.level_count(rows, "case") == 1
+            heading = ["case", *factors.distinguishing(summary, by, ["case"])] if is_one_case else by
+            coloured = factors.distinguishing(rows, analysis)
+            cells = factors.split(factors.thin(rows, coloured, _MOST_CURVES), coloured)
+            labelled = {factors.label_within_case(cell, rows, coloured): cell for cell in cells}
+            panels.append(_Panel(factors.label(rows.iloc[0], heading), labelled))
+    panels = [panels[index] for index in factors.spread(len(panels), factors.MOST_PANELS)]
+    return panels, factors.column_count([next(iter(panel.cells.values())) for panel in panels], by)
 
 
 def _apart_if_crowded(rows: pd.DataFrame) -> list[pd.DataFrame]:
     """Too many curves for one panel are split by case, unless that leaves each one alone."""
-    if len(rows) > _MOST_CURVES and layout.count(rows, "case") < len(rows):
-        return layout.split(rows, ["case"])
+    if len(rows) > _MOST_CURVES and factors.level_count(rows, "case") < len(rows):
+        return factors.split(rows, ["case"])
     return [rows]
 
 
@@ -98,7 +96,7 @@ def _points(pointwise: pd.DataFrame, measure: str, beside: str) -> pd.DataFrame:
     else:
         ranks = np.linspace(0, 100, len(pointwise))
         points, most = pointwise.sort_values(beside or measure).assign(place=ranks), _MOST_RANKED_POINTS
-    return points.iloc[layout.spread(len(points), most)]
+    return points.iloc[factors.spread(len(points), most)]
 
 
 def _set_up(axes: Axes, points: pd.DataFrame, measure: str, beside: str, log: bool | None) -> Scale:
@@ -114,18 +112,18 @@ def _set_up(axes: Axes, points: pd.DataFrame, measure: str, beside: str, log: bo
 
 
 def _draw_curves(
-    axes: Axes, curves: Mapping[str, pd.DataFrame], scale: Scale, key: Key, measure: str, beside: str
+    axes: Axes, curves: Mapping[str, pd.DataFrame], scale: Scale, legends: style.Legends, measure: str, beside: str
 ) -> dict[str, Line2D]:
     # Where curves coincide the earlier ones are wider, so that all can be seen.
     widening = min(1.3, 2 / len(curves)) if _coincide(list(curves.values()), measure) else 0
     handles = {}
     for position, (label, curve) in enumerate(curves.items()):
-        x, look = curve["place"].to_numpy(), key.look(label, position)
+        x, look = curve["place"].to_numpy(), legends.look(label, position)
         colour, phase = look["color"], (position + 0.5) / len(curves)
         width = _LINE_WIDTH + widening * (len(curves) - 1 - position)
-        values, errors = marks.estimates(curve, measure)
+        values, lower, upper = marks.estimates(curve, measure)
         inside = scale.inside(values)
-        marks.draw_band(axes, x, Estimates(inside, errors), scale, colour)
+        marks.draw_band(axes, x, np.where(np.isnan(inside), np.nan, lower), upper, scale, colour)
         dash = "_" if len(x) < 3 else ""  # so few points make no line to speak of
         marks.draw_line(axes, x, inside, gid=measure, color=colour, linewidth=width, marker=dash, markersize=8)
         beyond = np.flatnonzero(np.isnan(inside))

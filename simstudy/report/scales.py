@@ -137,7 +137,7 @@ def _with_room(axes: Axes, levels: Array) -> Array:
         return levels
     spaced = axes.xaxis.get_transform().transform(levels)
     places = 0.88 * characters_across(axes) * spaced / np.ptp(spaced)
-    lengths = [len(text) for text in PlainTicks().format_ticks(list(levels))]
+    lengths = [len(text) for text in axes.xaxis.get_major_formatter().format_ticks(list(levels))]
     kept = [len(levels) - 1]
     for index in reversed(range(len(levels) - 1)):
         neighbour = kept[-1]

@@ -58,7 +58,9 @@ class PlainTicks(Formatter):
         return self.format_ticks([x])[0]
 
     def format_ticks(self, values: list[float]) -> list[str]:
-        in_powers = any(value and not 0.99e-4 <= abs(value) < 1e6 for value in values)
+        assert self.axis is not None
+        low, high = sorted(self.axis.get_view_interval())
+        in_powers = any(value and not 0.99e-4 <= abs(value) < 1e6 for value in values if low <= value <= high)
         return [_number(value, in_powers).replace("-", "−") for value in values]
 
 
@@ -266,14 +268,18 @@ def freeze(figure: Figure) -> None:
     engine = figure.get_layout_engine()
     assert engine is not None
     figure.set_dpi(_DOTS_PER_INCH)  # so that the PNG reuses the text's measurements
-    with _without_glyph_warnings():
+    with _rendering():
         engine.execute(figure)
-    figure.set_layout_engine(None)
+        figure.set_layout_engine(None)
 
 
 @contextmanager
-def _without_glyph_warnings() -> Iterator[None]:
-    with warnings.catch_warnings():
+def _rendering() -> Iterator[None]:
+    """Without the user's settings that would crop a figure or lay it out anew, and quiet about missing glyphs."""
+    with (
+        rc_context({"savefig.bbox": None, "figure.autolayout": False, "figure.constrained_layout.use": False}),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
 
@@ -284,6 +290,6 @@ def encode(figure: Figure, kind: str) -> bytes:
     options: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}}  # twice as fast as 6, and a tenth larger
     if kind == "pdf":
         options = {"metadata": {"CreationDate": None}}
-    with rc_context({"savefig.bbox": None}), _without_glyph_warnings():
+    with _rendering():
         figure.savefig(file, format=kind, dpi=_DOTS_PER_INCH, facecolor="white", **options)
     return file.getvalue()

@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from simstudy.errors import InputError
 from simstudy.numerics.arrays import Array
 from simstudy.report import factors, marks, style
-from simstudy.report.measures import ideal, in_words, scale_of
+from simstudy.report.measures import Level, ideals, in_words, scale_of
 from simstudy.report.scales import Scale, linear_scale
 from simstudy.report.source import Read
 
@@ -29,7 +29,9 @@ class _Panel:
     cells: Mapping[str, pd.DataFrame]  # each curve's row of the summary, by its label
 
 
-def along_x(summary: pd.DataFrame, read: Read, measure: str, beside: str = "", *, log: bool | None = None) -> Figure:
+def along_x(
+    summary: pd.DataFrame, read: Read, measure: str, beside: str = "", *, log: bool | None = None, level: Level
+) -> Figure:
     """A measure as lines, and another `beside` it as points. Fits to the same data share a panel."""
     noisy = summary[summary["sigma"] > 0]
     wanted = noisy if measure in _NEED_NOISE and len(noisy) else summary
@@ -41,7 +43,8 @@ def along_x(summary: pd.DataFrame, read: Read, measure: str, beside: str = "", *
         tables = {label: read(cell) for label, cell in panel.cells.items()}
         curves = {label: _points(table, measure, beside) for label, table in tables.items() if len(table)}
         if curves:
-            scale = _set_up(axes, pd.concat(curves.values()), measure, beside, log)
+            references = ideals(pd.concat(panel.cells.values()), measure, level)
+            scale = _set_up(axes, pd.concat(curves.values()), measure, beside, references, log)
             legends.add(axes, _draw_curves(axes, curves, scale, legends, measure, beside))
         else:
             marks.say_empty(axes)
@@ -99,13 +102,12 @@ def _points(pointwise: pd.DataFrame, measure: str, beside: str) -> pd.DataFrame:
     return points.iloc[factors.spread(len(points), most)]
 
 
-def _set_up(axes: Axes, points: pd.DataFrame, measure: str, beside: str, log: bool | None) -> Scale:
+def _set_up(axes: Axes, points: pd.DataFrame, measure: str, beside: str, references: Array, log: bool | None) -> Scale:
     """Set both axes to hold all of a panel's points, and return the measure's scale."""
-    reference = ideal(measure, 0.95)
-    scale = scale_of(measure, [marks.estimates(points, name) for name in (measure, beside) if name], reference, log)
+    scale = scale_of(measure, [marks.estimates(points, name) for name in (measure, beside) if name], references, log)
     scale.apply(axes)
     linear_scale(points["place"]).apply(axes, "x")
-    marks.draw_reference(axes, reference)
+    marks.draw_references(axes, references)
     if "x" not in points:
         style.set_x_label(axes, f"points ranked by {beside or measure} (%)")
     return scale

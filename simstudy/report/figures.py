@@ -12,7 +12,7 @@ from simstudy.analysis.pointwise import MEASURES as POINTWISE
 from simstudy.errors import InputError, unknown
 from simstudy.report import factors, overview, trends
 from simstudy.report.along_x import along_x
-from simstudy.report.measures import has_values, is_skewed, measure_names
+from simstudy.report.measures import USUAL_LEVEL, Level, has_values, is_regression, is_skewed, measure_names
 from simstudy.report.panels import arrange
 from simstudy.report.sample_fits import sample_fits
 from simstudy.report.source import Source, pooled_summary
@@ -27,7 +27,11 @@ def plot(table: pd.DataFrame, name: str | Sequence[str], **options: Any) -> Figu
     if not isinstance(table, pd.DataFrame):
         raise InputError(f"`table` must be a pandas DataFrame, not {type(table).__name__}.")
     table = table.reset_index(drop=True)
-    return zip_plot(table, **options) if name == "zip" else _called(_maker(table, name, {}), options)
+    if name == "zip":
+        return zip_plot(table, **options)
+    return _called(
+        _maker(table, name, {}), options, "level" if is_regression(table) and "level" in table else USUAL_LEVEL
+    )
 
 
 def draw(results: Source, name: str | Sequence[str], where: str | None = None, **options: Any) -> Figure:
@@ -40,16 +44,24 @@ def draw(results: Source, name: str | Sequence[str], where: str | None = None, *
 
 def _draw(results: Source, summary: pd.DataFrame, name: str | Sequence[str], **options: Any) -> Figure:
     """A figure of those of a study's cells that are in `summary`."""
+    level = _level(results, summary)
     named: dict[str, Maker] = {"zip": partial(zip_of_study, results, summary)}
     if results.kind == "regression":
         if options.get("x") == "x" and name in POINTWISE:
             del options["x"]
-            return _called(_along_x(results, summary, name), options)
+            return _called(_along_x(results, summary, name), options, level)
         named = _regression_makers(results, summary)
-    maker = _maker(summary, name, named)
-    if "level" in inspect.signature(maker).parameters:
-        options.setdefault("level", results.store.manifests[-1]["options"].get("level", 0.95))
-    return _called(maker, options)
+    return _called(_maker(summary, name, named), options, level)
+
+
+def _level(results: Source, summary: pd.DataFrame) -> Level:
+    """A regression study has a level for each cell, which is a column of its tables wherever the cells differ."""
+    latest = results.store.manifests[-1]
+    if results.kind != "regression":
+        return latest["options"].get("level", USUAL_LEVEL)
+    if "level" in summary:
+        return "level"
+    return latest["cells"][0]["settings"].get("level", USUAL_LEVEL)
 
 
 def _regression_makers(results: Source, summary: pd.DataFrame) -> dict[str, Maker]:
@@ -84,9 +96,11 @@ def _maker(summary: pd.DataFrame, name: str | Sequence[str], named: dict[str, Ma
     return named.get(str(name)) or partial(trends.against, summary, name)
 
 
-def _called(maker: Maker, options: dict[str, Any]) -> Figure:
-    factors.known(list(options), inspect.signature(maker).parameters, "option of this figure:")
-    return maker(**options)
+def _called(maker: Maker, options: dict[str, Any], level: Level) -> Figure:
+    """`level` is the default for a figure that takes one."""
+    accepted = inspect.signature(maker).parameters
+    factors.known(list(options), accepted, "option of this figure:")
+    return maker(**({"level": level} if "level" in accepted else {}) | options)
 
 
 def _samples(results: Source, cell: pd.DataFrame) -> pd.DataFrame:
@@ -117,7 +131,7 @@ def _regression_captions(summary: pd.DataFrame) -> Iterator[tuple[str, str]]:
     if has_values(summary, "var_ratio") and len(summary) > 1:
         yield "var_ratio", "Below 1, the method understates the variance."
     if has_values(summary, "coverage") and len(summary) > 1:
-        yield "coverage", "How often the 95% interval holds the truth. Bias lowers it, as too small a variance does."
+        yield "coverage", "How often the interval holds its target. Bias lowers it, as too small a variance does."
     if has_values(summary, "coverage") and (len(summary) == 1 or factors.level_count(summary, "method") > 1):
         yield "coverage_along_x", "An average over the points can hide intervals too wide here and too narrow there."
     if has_values(summary, "selected_size"):

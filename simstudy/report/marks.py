@@ -69,10 +69,10 @@ def mark_off_scale(axes: Axes, places: Array, values: Array, scale: Scale, colou
             draw_line(axes, places[beyond], scale.clip(values[beyond]), flipped, gid=_OFF_SCALE, zorder=3, **style)
 
 
-def draw_reference(axes: Axes, value: float | None, flipped: bool = False) -> None:
-    """A dashed line at the value that a measure should have, if there is one."""
-    if value is not None:
-        draw = axes.axvline if flipped else axes.axhline
+def draw_references(axes: Axes, values: Array, flipped: bool = False) -> None:
+    """A dashed line at each value that a measure should have."""
+    draw = axes.axvline if flipped else axes.axhline
+    for value in np.unique(values):
         draw(value, zorder=1, **REFERENCE)
 
 

@@ -6,8 +6,12 @@ import numpy as np
 import pandas as pd
 
 from simstudy.errors import InputError
+from simstudy.numerics.arrays import Array
 from simstudy.report.factors import Factors, known, names_in
 from simstudy.report.scales import Estimates, Scale, scale_for, steady
+
+Level = float | str  # the intervals' nominal level, or the column that holds each row's
+USUAL_LEVEL = 0.95
 
 _WORDS = {
     "imse": "IMSE",
@@ -20,6 +24,8 @@ _WORDS = {
     "var_estimated_median": "Median estimated variance",
     "var_ratio": "Estimated / empirical variance",
     "coverage": "Coverage",
+    "width": "Interval width",
+    "interval_score": "Interval score",
     "failure_rate": "Failure rate",
     "non_estimable": "Share not estimable",
     "selected_size": "Selected size",
@@ -41,22 +47,32 @@ def in_words(measure: str) -> str:
     return _WORDS.get(measure, measure)
 
 
-def ideal(measure: str, level: float) -> float | None:
-    """For `power`, what it should be when the null is true."""
+def nominal_levels(rows: pd.DataFrame, level: Level) -> Array:
+    """Each row's. Cells that were stored without a level had the usual one."""
+    if isinstance(level, str):
+        known(level, rows.columns, "column")
+        return rows[level].astype(float).fillna(USUAL_LEVEL).to_numpy()
+    return np.full(len(rows), level)
+
+
+def ideals(rows: pd.DataFrame, measure: str, level: Level) -> Array:
+    """The value that a measure should have in each row, or none. For `power`, when the null is true."""
+    levels = nominal_levels(rows, level)
     if measure in ("bias", "rbias", "relprec", "relerror"):
-        return 0.0
-    return {"var_ratio": 1.0, "coverage": level, "becover": level, "power": 1 - level}.get(measure)
+        return np.zeros(len(rows))
+    values = {"var_ratio": np.ones(len(rows)), "coverage": levels, "becover": levels, "power": 1 - levels}
+    return values.get(measure, np.empty(0))
 
 
 def is_proportion(measure: str) -> bool:
     return measure in _PROPORTIONS
 
 
-def scale_of(measure: str, series: Sequence[Estimates], reference: float | None, log: bool | None) -> Scale:
+def scale_of(measure: str, series: Sequence[Estimates], references: Array, log: bool | None) -> Scale:
     """A proportion gets a log scale only on request, and a squared error is not scaled by its wild values."""
     if log is None and is_proportion(measure):
         log = False
-    return scale_for(steady(series) if measure in _SQUARED else series, reference, log)
+    return scale_for(steady(series) if measure in _SQUARED else series, references, log)
 
 
 def is_regression(summary: pd.DataFrame) -> bool:

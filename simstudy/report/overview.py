@@ -13,7 +13,17 @@ from simstudy.errors import InputError
 from simstudy.numerics.arrays import Array
 from simstudy.report import factors, marks, style
 from simstudy.report.factors import Factors
-from simstudy.report.measures import checked, has_values, ideal, in_words, is_proportion, is_regression, measure_names
+from simstudy.report.measures import (
+    USUAL_LEVEL,
+    Level,
+    checked,
+    has_values,
+    ideals,
+    in_words,
+    is_proportion,
+    is_regression,
+    measure_names,
+)
 from simstudy.report.scales import Estimates, Scale, scale_for
 from simstudy.report.style import FONT_SIZE, literal, series_look
 from simstudy.report.tables import plain
@@ -45,7 +55,9 @@ def _methods(summary: pd.DataFrame, colour: Factors) -> list[str]:
     return []
 
 
-def lollipop(summary: pd.DataFrame, *, measure: Factors = None, colour: Factors = None, level: float = 0.95) -> Figure:
+def lollipop(
+    summary: pd.DataFrame, *, measure: Factors = None, colour: Factors = None, level: Level = USUAL_LEVEL
+) -> Figure:
     """A line for each row and a column for each measure, with stems from the value that it should have."""
     measures = checked(summary, measure or main_measures(summary)[:LOLLIPOP_MEASURES] or "bias")
     coloured = _methods(summary, colour)
@@ -65,17 +77,17 @@ def lollipop(summary: pd.DataFrame, *, measure: Factors = None, colour: Factors 
     figure, all_axes = style.new_figure(1, len(measures), (width, height))
     legend = {}
     for axes, name in zip(all_axes, measures, strict=True):
-        reference = ideal(name, level)
-        root = reference or 0.0
-        scale = scale_for([marks.estimates(rows, name)], root, log=False)
+        references = ideals(rows, name, level)
+        roots = references if len(references) else np.zeros(len(rows))
+        scale = scale_for([marks.estimates(rows, name)], roots, log=False)
         scale.apply(axes, "x")
         style.set_title(axes, in_words(name))
         style.set_categories(axes, labels, labelled=axes is all_axes[0])
-        marks.draw_reference(axes, reference, flipped=True)
+        marks.draw_references(axes, references, flipped=True)
         for code in range(methods):
             own = method_codes == code
             own_look = series_look(code if by else 0) | {"gid": name}
-            line = _draw_lollipops(axes, places[own], marks.estimates(rows[own], name), root, scale, own_look)
+            line = _draw_lollipops(axes, places[own], marks.estimates(rows[own], name), roots[own], scale, own_look)
             legend[factors.label(rows[own].iloc[0], coloured)] = line
     note = marks.footnote(
         figure,
@@ -85,8 +97,10 @@ def lollipop(summary: pd.DataFrame, *, measure: Factors = None, colour: Factors 
     return style.finish(figure, "Performance", legend=legend if by and coloured else None, note=note)
 
 
-def _draw_lollipops(axes: Axes, places: Array, heads: Estimates, root: float, scale: Scale, look: style.Look) -> Line2D:
-    roots, tips = np.full(len(places), root), scale.clip(heads.values)
+def _draw_lollipops(
+    axes: Axes, places: Array, heads: Estimates, roots: Array, scale: Scale, look: style.Look
+) -> Line2D:
+    tips = scale.clip(heads.values)
     marks.draw_segments(axes, places, roots, tips, flipped=True, color=look["color"], alpha=0.25, linewidth=3)
     return marks.draw_estimates(axes, places, heads, scale, flipped=True, linestyle="", **look)
 
@@ -97,7 +111,7 @@ def nested_loop(
     measure: str | None = None,
     order: Factors = None,
     colour: Factors = None,
-    level: float = 0.95,
+    level: Level = USUAL_LEVEL,
 ) -> Figure:
     """Every condition in turn along one axis, a step line per method, and the factors' levels underneath.
 
@@ -117,13 +131,14 @@ def nested_loop(
     heights = [2.6] if len(panels) == 1 else [1.7] * len(panels)
     heights.append(0.42 * len(loops))
     figure, all_axes = style.new_figure(len(heights), 1, (7.0, float(np.mean(heights))), height_ratios=heights)
-    reference, legend = ideal(measure, level), {}
+    legend = {}
     for axes, panel in zip(all_axes[:-1], panels, strict=True):
-        scale = scale_for([marks.estimates(panel, measure)], reference, False if is_proportion(measure) else None)
+        references = ideals(panel, measure, level)
+        scale = scale_for([marks.estimates(panel, measure)], references, False if is_proportion(measure) else None)
         scale.apply(axes)
         style.set_title(axes, factors.label(panel.iloc[0], targets))
         axes.set_ylabel(literal(in_words(measure), 30, 1), fontsize=FONT_SIZE)
-        marks.draw_reference(axes, reference)
+        marks.draw_references(axes, references)
         for own in factors.split(panel, coloured):
             steps = own.droplevel(1).reindex(range(len(conditions)))
             tint = series_look(own.index[0][1])["color"]

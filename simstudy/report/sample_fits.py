@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from simstudy.numerics.arrays import Array
 from simstudy.report import factors, marks, style
+from simstudy.report.measures import Level, nominal_levels
 from simstudy.report.scales import Estimates, Scale, linear_scale
 from simstudy.report.source import Read
 
@@ -33,7 +34,7 @@ _FIT_AT_POINTS: style.Look = _FIT | {"marker": "o", "markersize": 2.5, "linestyl
 _OTHER_FIT: style.Look = {"color": style.ORANGE, "linewidth": 0.6}
 
 
-def sample_fits(summary: pd.DataFrame, read: Read) -> Figure:
+def sample_fits(summary: pd.DataFrame, read: Read, *, level: Level) -> Figure:
     """The first data set of each cell with its fit and band: `sigma` runs down the page and `model_size` across."""
     names = factors.distinguishing(summary, factors.names_in(summary))
     names.sort(key=lambda name: {"sigma": 1, "model_size": 2}.get(name, 0))
@@ -55,7 +56,10 @@ def sample_fits(summary: pd.DataFrame, read: Read) -> Figure:
 
     looks = {"data": _DATA, "truth": _TRUTH, "fit": _FIT, "fits to other data": _OTHER_FIT}
     legend: dict[str, Artist] = {name: Line2D([], [], **look) for name, look in looks.items()}
-    legend["95% band of the fit"] = Patch(color=style.BLUE, **marks.BAND)
+    levels = np.unique(nominal_levels(pd.concat(cells), level))
+    legend[" or ".join(f"{100 * each:g}%" for each in levels) + " band of the fit"] = Patch(
+        color=style.BLUE, **marks.BAND
+    )
     if all(axes.get_xlabel() for axes in all_axes):  # all are drawn against the truth
         del legend["data"], legend["fits to other data"]
     note = marks.footnote(figure, factors.shown_note(len(cells), len(summary)))

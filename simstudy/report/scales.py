@@ -65,16 +65,16 @@ def steady(series: Sequence[Estimates]) -> list[Estimates]:
     return [each.take(each.values <= limit) for each in series]
 
 
-def scale_for(series: Sequence[Estimates], reference: float | None = None, log: bool | None = None) -> Scale:
+def scale_for(series: Sequence[Estimates], references: ArrayLike = (), log: bool | None = None) -> Scale:
     """A scale that holds them all. Unless told, it is logarithmic for a wide range with nothing negative."""
     joined = np.concatenate(series, axis=1)
     values, lower, upper = joined[:, np.abs(joined[0]) < _HUGE].clip(-_HUGE, _HUGE)
+    extra = np.ravel(references)
     if log is None:
-        log = reference != 0 and _is_wide(values)
-    extra = [] if reference is None or (log and reference <= 0) else [reference]
+        log = 0 not in extra and _is_wide(values)
     positive = values > 0
     if log and positive.any():
-        return _log_scale(np.concatenate([np.maximum(lower, values / 3)[positive], upper[positive], extra]))
+        return _log_scale(np.concatenate([np.maximum(lower, values / 3)[positive], upper[positive], extra[extra > 0]]))
     return linear_scale(lower, upper, extra)
 
 

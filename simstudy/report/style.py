@@ -17,7 +17,6 @@ from matplotlib import rc_context
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.container import Container
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import Formatter, MaxNLocator
@@ -31,7 +30,7 @@ MARKERS = ("o", "s", "D", "P", "X", "p", "*", "h")  # triangles are kept for val
 FONT_SIZE = 8.5
 
 Look = dict[str, Any]  # an artist's properties, as matplotlib's keyword arguments
-Handles = Mapping[str, Artist | Container]  # what a legend shows, by its label
+Handles = Mapping[str, Artist]  # what a legend shows, by its label
 
 _CHARACTER, _LINE = 0.069, 0.15  # inches taken by text of that size
 _LEAST_WIDTH = 6.0
@@ -168,9 +167,10 @@ class Legends:
 
     def __init__(self, panels: Sequence[Collection[str]]) -> None:
         """`panels` holds the labels of each panel's series."""
-        self.labels = list(max(panels, key=len))
+        fullest = max(panels, key=len)
+        self.labels = list(fullest)
         self.is_shared = all(label in self.labels for panel in panels for label in panel)
-        self.shared: dict[str, Artist | Container] = {}
+        self.shared: dict[str, Artist] = {}
 
     def look(self, label: str, position: int) -> Look:
         """The look of the series at this position in its panel."""

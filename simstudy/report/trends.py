@@ -13,7 +13,17 @@ from matplotlib.lines import Line2D
 from simstudy.numerics.arrays import Array
 from simstudy.report import factors, marks, scales, style
 from simstudy.report.factors import Factors
-from simstudy.report.measures import checked, has_values, ideal, in_words, is_proportion, is_regression, scale_of
+from simstudy.report.measures import (
+    USUAL_LEVEL,
+    Level,
+    checked,
+    has_values,
+    ideals,
+    in_words,
+    is_proportion,
+    is_regression,
+    scale_of,
+)
 from simstudy.report.panels import Panel, arrange
 from simstudy.report.scales import Estimates, Scale
 from simstudy.report.tables import plain
@@ -94,7 +104,7 @@ def against(
     colour: Factors = None,
     panels: Factors = None,
     log: bool | None = None,
-    level: float = 0.95,
+    level: Level = USUAL_LEVEL,
 ) -> Figure:
     """One measure against `x`, with the other factors as colours and panels."""
     checked(summary, measure)
@@ -107,7 +117,6 @@ def against(
         if whole.is_shared and set(legends.labels) <= set(whole.labels):
             legends = whole
 
-    reference = ideal(measure, level)
     with_theory = measure == "imse" and is_regression(summary) and has_values(summary, "imse_theory")
     shown = [measure, "imse_theory"] if with_theory else [measure]
     drawn = pd.concat([panel.rows for panel in arranged])
@@ -115,10 +124,11 @@ def against(
     shares_scale = is_proportion(measure) or not ("case" in summary or "target" in summary)
     figure, all_axes = _figure(arranged, columns)
     for axes, panel in zip(all_axes, arranged, strict=True):
-        series = [marks.estimates(drawn if shares_scale else panel.rows, name) for name in shown]
-        canvas = _PanelAxes(axes, panel, scale_of(measure, series, reference, log))
+        held = drawn if shares_scale else panel.rows
+        series = [marks.estimates(held, name) for name in shown]
+        canvas = _PanelAxes(axes, panel, scale_of(measure, series, ideals(held, measure, level), log))
         canvas.set_up(in_words(measure))
-        marks.draw_reference(axes, reference, panel.is_flipped)
+        marks.draw_references(axes, ideals(panel.rows, measure, level), panel.is_flipped)
         legends.add(axes, _draw_series(canvas, measure, legends, with_theory))
 
     legend = dict(legends.shared)
@@ -126,11 +136,18 @@ def against(
         legend[in_words("imse_theory")] = Line2D([], [], **_THEORY)
     notes = [
         marks.BARS if f"{measure}_mcse" in summary else "",
-        "" if reference is None else f"The dashed line is at {reference:g}.",
+        _references_note(ideals(drawn, measure, level)),
         factors.shown_note(len(drawn), len(defined), "rows"),
         _undefined_note(measure, summary, defined) if undefined else "",
     ]
     return _finish(figure, arranged, in_words(measure), in_words(measure), legend, notes)
+
+
+def _references_note(references: Array) -> str:
+    places = [f"{value:g}" for value in np.unique(references)]
+    if len(places) > 1:
+        return f"The dashed lines are at {', '.join(places)}."
+    return f"The dashed line is at {places[0]}." if places else ""
 
 
 def _undefined_note(measure: str, summary: pd.DataFrame, defined: pd.DataFrame) -> str:
@@ -201,7 +218,7 @@ def _joint_scale(rows: pd.DataFrame, measures: Sequence[str], log: bool | None) 
         series = scales.steady(series)
     if log is None:
         log = scales.scale_for(series).log
-    return scales.scale_for(series, 0.0 if "bias2" in measures else None, log)
+    return scales.scale_for(series, 0.0 if "bias2" in measures else (), log)
 
 
 def _cleared(rows: pd.DataFrame, measure: str) -> Estimates:

@@ -23,7 +23,27 @@ _MOST_TRENDS = 6
 
 
 def plot(table: pd.DataFrame, name: str | Sequence[str], **options: Any) -> Figure:
-    """A figure of a plain table: "lollipop", "nested_loop" or a measure for a summary, and "zip" for estimates."""
+    """Draw a summary, or a table of estimates.
+
+    Parameters
+    ----------
+    table : DataFrame
+        From `summary()` or `ss.performance`; for "zip", one row per estimate.
+    name : str or list of str
+        A measure, several measures for one axis, "lollipop", "nested_loop" or "zip".
+    **options
+        The figure's own, such as `x`, `colour`, `panels`, `log` and `level`; see docs/reports.md.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> table = pd.DataFrame({"n": [10, 100], "reps": 1000, "coverage": [0.91, 0.94], "coverage_mcse": 0.008})
+    >>> plot(table, "coverage").get_suptitle()
+    'Coverage by n'
+    """
     if not isinstance(table, pd.DataFrame):
         raise InputError(f"`table` must be a pandas DataFrame, not {type(table).__name__}.")
     table = table.reset_index(drop=True)

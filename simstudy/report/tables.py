@@ -138,7 +138,26 @@ def _to_latex(cells: pd.DataFrame) -> str:
 
 
 def export(table: pd.DataFrame, to: str | Path = "markdown") -> str:
-    """A summary as "estimate (MCSE)". `to` is "csv", "markdown" or "latex", or a .csv, .md or .tex file to write."""
+    """Write a summary as "estimate (MCSE)", rounded to what the MCSE supports.
+
+    Parameters
+    ----------
+    table : DataFrame
+        Each column `c_mcse` is folded into `c`.
+    to : str or Path
+        "csv", "markdown" or "latex", or a .csv, .md or .tex file to write.
+
+    Returns
+    -------
+    str
+        The table's text.
+
+    Examples
+    --------
+    >>> print(export(pd.DataFrame({"n": [10], "bias": 0.12345, "bias_mcse": 0.0123}), "csv"), end="")
+    n,bias
+    10,0.123 (0.012)
+    """
     style = _FORMATS.get(Path(to).suffix, to)
     one_of("to", style, _FORMATS.values())
     write = {"csv": to_csv, "markdown": _to_markdown, "latex": _to_latex}[str(style)]

@@ -6,6 +6,7 @@ import sys
 import warnings
 from html.parser import HTMLParser
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +15,7 @@ from matplotlib.text import Text
 from numpy.testing import assert_allclose
 
 import simstudy as ss
+from simstudy.report.sample_fits import sample_fits
 
 ODD = r"_<b>$x^\oops$"  # hidden by a legend, markup in HTML, and broken mathtext
 
@@ -162,6 +164,64 @@ def test_a_measure_can_be_the_axis(sweep):
 def test_a_level_keeps_its_colour_where_another_is_undefined(sweep):
     colours = [lines(sweep.plot(name).axes[0], name)[-1].get_color() for name in ("imse", "coverage")]
     assert colours[0] == colours[1]
+
+
+def dashes(axes):
+    """The heights of the reference lines."""
+    return [line.get_ydata()[0] for line in axes.lines if line.get_gid() is None and line.is_dashed()]
+
+
+def test_a_regression_is_drawn_at_its_own_level():
+    results = ss.run(ss.regression_study(n=40, level=0.8, grid={"sigma": [0.2, 1]}), reps=10, n_jobs=1)
+    for figure in (results.plot("coverage"), results.plot("coverage_along_x"), results.plot("coverage", x="x")):
+        assert {height for axes in figure.axes for height in dashes(axes)} == {0.8}
+    assert says(results.plot("fits"), "80% band")
+    assert "95%" not in Page(results.report("report")).text
+
+
+def test_a_swept_level_gives_each_panel_its_own_line():
+    results = ss.run(ss.regression_study(grid={"n": [40, 80], "level": [0.5, 0.95]}), reps=10, n_jobs=1)
+    roles = {"x": "n", "colour": [], "panels": "level"}
+    for figure in (results.plot("coverage", **roles), ss.plot(results.summary(), "coverage", **roles)):
+        assert [dashes(axes) for axes in figure.axes] == [[0.5], [0.95]]
+    assert says(results.plot("fits", where="level == 0.5"), "50% band")
+    stems = results.plot("lollipop", measure="coverage").axes[0].lines[2]
+    assert list(stems.get_xdata()[::3]) == [0.5, 0.95, 0.5, 0.95]
+
+
+def test_a_users_factor_named_level_is_not_the_nominal_level():
+    study = ss.Study(lambda rng, level: generate(rng, 10, level), mean, {"shift": [0], "level": [0.2, 0.3]})
+    assert dashes(ss.run(study, reps=10, n_jobs=1).plot("coverage").axes[0]) == [0.95]
+
+
+@pytest.mark.parametrize(
+    ("band", "expected"),
+    [({"lower": [0.9, 1.9], "upper": [1.05, 2.02]}, [[0.9, 1.05], [1.9, 2.02]]), ({}, [[0.93, 1.07], [1.94, 2.06]])],
+    ids=["asymmetric", "older store"],
+)
+def test_a_sample_fit_is_drawn_with_its_stored_limits(band, expected):
+    sample = {"x": [0, 1], "true_value": [0, 3], "prediction": [1, 2], "half_width": [0.07, 0.06], **band}
+    samples = pd.DataFrame([{name: np.array(values, float) for name, values in sample.items()}])
+    (axes,) = sample_fits(pd.DataFrame({"reps": [1]}), lambda cell: samples, level=0.9).axes
+    assert_allclose(lines(axes, "bars")[0].get_ydata().reshape(-1, 3)[:, :2], expected)
+
+
+@pytest.mark.parametrize("ends", [(9.6e4, 2e5), (0.7, 9), (0.04, 2), (1e-9, 1e3)])
+def test_a_log_scale_of_any_length_has_legible_ticks(ends):
+    table = pd.DataFrame({"n": [1, 2] * 12, "k": np.repeat(range(12), 2), "reps": 5, "empse": ends * 12})
+    figure = ss.plot(table, "empse", x="n", colour=[], log=True)
+    low, high = figure.axes[0].get_ylim()
+    assert sum(low <= tick <= high for tick in figure.axes[0].get_yticks()) >= 2
+    assert_legible(figure)
+
+
+def test_the_users_layout_settings_do_not_change_the_report(tmp_path):
+    results = ss.run(ss.Study(lambda rng: rng.normal(), lambda data: data), 5, n_jobs=1)
+    results.report(tmp_path / "usual")
+    with matplotlib.rc_context({"figure.constrained_layout.use": True}):
+        results.report(tmp_path / "theirs")
+    for name in ("lollipop.png", "lollipop.pdf"):
+        assert len({(tmp_path / folder / "figures" / name).read_bytes() for folder in ("usual", "theirs")}) == 1
 
 
 def test_cases_that_sweep_different_factors_get_their_own_axes():

@@ -15,11 +15,12 @@ from simstudy.report.along_x import along_x
 from simstudy.report.measures import USUAL_LEVEL, Level, has_values, is_regression, is_skewed, measure_names
 from simstudy.report.panels import arrange
 from simstudy.report.sample_fits import sample_fits
-from simstudy.report.source import Source, pooled_summary
+from simstudy.report.source import Source, pooled
 from simstudy.report.zip_plot import zip_of_study, zip_plot
 
 Maker = Callable[..., Figure]
 _MOST_TRENDS = 6
+_PARAMETER_COVERAGE = "parameter_coverage"  # drawn from `parameters()` instead of the summary
 
 
 def plot(table: pd.DataFrame, name: str | Sequence[str], **options: Any) -> Figure:
@@ -58,12 +59,12 @@ def draw(results: Source, name: str | Sequence[str], where: str | None = None, *
     """A figure of a study, with its seeds pooled unless `seed` is given a role."""
     roles = [options.get(role) for role in ("x", "colour", "panels", "order")]
     by_seed = any(role == "seed" or (isinstance(role, list | tuple) and "seed" in role) for role in roles)
-    summary = results.summary(where=where) if by_seed else pooled_summary(results, where)
-    return _draw(results, summary, name, **options)
+    table = results.parameters if name == _PARAMETER_COVERAGE and results.kind == "regression" else results.summary
+    return _draw(results, table(where=where) if by_seed else pooled(table, where), name, **options)
 
 
 def _draw(results: Source, summary: pd.DataFrame, name: str | Sequence[str], **options: Any) -> Figure:
-    """A figure of those of a study's cells that are in `summary`."""
+    """A figure of the rows in `summary`, which for the parameters' coverage are those of `parameters()`."""
     level = _level(results, summary)
     named: dict[str, Maker] = {"zip": partial(zip_of_study, results, summary)}
     if results.kind == "regression":
@@ -95,6 +96,7 @@ def _regression_makers(results: Source, summary: pd.DataFrame) -> dict[str, Make
         "variance": _along_x(results, summary, "var_estimated", beside="var_empirical"),
         "coverage_along_x": _along_x(results, summary, "coverage"),
         "mean_variance": partial(trends.together, summary, variances, "Mean variance"),
+        _PARAMETER_COVERAGE: partial(trends.against, summary, "coverage", "Coverage of the parameters"),
     }
 
 
@@ -113,7 +115,7 @@ def _maker(summary: pd.DataFrame, name: str | Sequence[str], named: dict[str, Ma
     if name not in (*named, *measure_names(summary)):
         measures = [each for each in measure_names(summary) if not each.endswith("_mcse")]
         raise unknown("figure or measure", name, [*named, *measures])
-    return named.get(str(name)) or partial(trends.against, summary, name)
+    return named.get(str(name)) or partial(trends.against, summary, name, "")
 
 
 def _called(maker: Maker, options: dict[str, Any], level: Level) -> Figure:
@@ -131,10 +133,13 @@ def _samples(results: Source, cell: pd.DataFrame) -> pd.DataFrame:
 
 def standard_figures(results: Source) -> Iterator[tuple[str, str, Figure]]:
     """The figures that suit a study, each after its name and caption. One at a time, to spare memory."""
-    summary = pooled_summary(results)
+    summary = pooled(results.summary)
     captions = _regression_captions(summary) if results.kind == "regression" else _study_captions(summary)
     for name, caption in captions:
         yield name, caption, _draw(results, summary, name)
+    if results.has_parameters and has_values(parameters := pooled(results.parameters), "coverage"):
+        caption = "How often the interval for each parameter, or function of them, holds its true value."
+        yield _PARAMETER_COVERAGE, caption, _draw(results, parameters, _PARAMETER_COVERAGE)
 
 
 def _regression_captions(summary: pd.DataFrame) -> Iterator[tuple[str, str]]:
@@ -143,7 +148,7 @@ def _regression_captions(summary: pd.DataFrame) -> Iterator[tuple[str, str]]:
     if any(len(panel.series) > 1 for panel in arrange(summary)[0]):
         yield "imse", "The squared distance from the fit to the truth, averaged over x and the replicates."
     yield "imse_parts", "IMSE is the squared bias plus the variance of the predictions."
-    yield "fits", "One simulated data set per cell, its fit, and the band that the variance method gives it."
+    yield "fits", "One simulated data set per cell, its fit, and the band that the method gives it."
     if (summary["var_empirical"] > 0).any():
         yield "variance", "The variance that the method reports, beside the variance that the predictions have."
     if is_skewed(summary, "var_estimated"):

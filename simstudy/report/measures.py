@@ -86,7 +86,7 @@ def has_values(summary: pd.DataFrame, measure: str) -> bool:
 
 def is_skewed(summary: pd.DataFrame, measure: str) -> bool:
     """Whether a few wild fits own the mean somewhere."""
-    return bool((summary[measure] > 2.5 * summary[f"{measure}_median"]).any())
+    return measure in summary and bool((summary[measure] > 2.5 * summary[f"{measure}_median"]).any())
 
 
 def measure_names(summary: pd.DataFrame) -> list[str]:

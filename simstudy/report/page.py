@@ -33,6 +33,15 @@ class _Picture:
 
 
 @dataclass(frozen=True)
+class _Excerpt:
+    """The first of a table's `rows` as text, and in words the factors that are the same in all of them."""
+
+    table: pd.DataFrame
+    rows: int
+    constants: str
+
+
+@dataclass(frozen=True)
 class _Tally:
     """Failures or warnings: how many, for how many reasons, and a table of the commonest."""
 
@@ -45,7 +54,6 @@ def write_report(results: Source, folder: Path) -> Path:
     summary, manifests = results.summary(), results.store.manifests
     origins = [manifest["origin"] for manifest in manifests if manifest["origin"]]
     experiments = dict.fromkeys(origin["experiment"] for origin in origins if origin.get("experiment"))
-    constants = _constants(summary)
     has_failures = summary["n_failed"].any()
     has_warnings = "n_warned" not in summary or summary["n_warned"].any()
     distinct = {entry.keys: entry for entry in catalogue(manifests)}
@@ -58,9 +66,8 @@ def write_report(results: Source, folder: Path) -> Path:
         seeds=summary["seed"].nunique(),
         verdicts=results.verdicts().to_dict("records") if results.claims else [],
         pictures=_save_figures(results, folder / "figures"),
-        constants=", ".join(f"{name}={text}" for name, text in constants.items() if text),
-        summary=formatted(summary.head(_MOST_ROWS).drop(columns=[*constants, *quiet_columns(summary)])),
-        rows=len(summary),
+        summary=_excerpt(summary),
+        parameters=_excerpt(results.parameters()) if results.has_parameters else None,
         failures=_tally(results.failures(tally=True)) if has_failures else None,
         warnings=_tally(results.warnings(tally=True)) if has_warnings else None,
         stopped=results.stopped,
@@ -102,12 +109,12 @@ def _remove_stale(folder: Path, written: list[str]) -> None:
         write_atomically(folder / _LEDGER, json.dumps(written).encode())
 
 
-def _constants(summary: pd.DataFrame) -> dict[str, str]:
-    """The factors that are the same in every row, as text. A lone row keeps its factors."""
-    if len(summary) == 1:
-        return {}
-    names = [name for name in factors.names_in(summary) if factors.level_count(summary, name) == 1]
-    return {name: plain(summary[name].tolist()[0], 12) for name in names}
+def _excerpt(summary: pd.DataFrame) -> _Excerpt:
+    """A lone row keeps its factors."""
+    constant = [name for name in factors.names_in(summary) if factors.level_count(summary, name) == 1 < len(summary)]
+    texts = {name: plain(summary[name].tolist()[0], 12) for name in constant}
+    table = formatted(summary.head(_MOST_ROWS).drop(columns=[*constant, *quiet_columns(summary)]))
+    return _Excerpt(table, len(summary), ", ".join(f"{name}={text}" for name, text in texts.items() if text))
 
 
 def _tally(counts: pd.DataFrame) -> _Tally | None:

@@ -99,6 +99,7 @@ def _categories(panel: Panel) -> list[str]:
 def against(
     summary: pd.DataFrame,
     measure: str,
+    title: str,
     *,
     x: str | None = None,
     colour: Factors = None,
@@ -140,7 +141,7 @@ def against(
         factors.shown_note(len(drawn), len(defined), "rows"),
         _undefined_note(measure, summary, defined) if undefined else "",
     ]
-    return _finish(figure, arranged, in_words(measure), in_words(measure), legend, notes)
+    return _finish(figure, arranged, title or in_words(measure), in_words(measure), legend, notes)
 
 
 def _references_note(references: Array) -> str:

@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose
 
 import simstudy as ss
 from simstudy.report.sample_fits import sample_fits
+from simstudy.report.tables import with_error
 
 ODD = r"_<b>$x^\oops$"  # hidden by a legend, markup in HTML, and broken mathtext
 
@@ -354,6 +355,7 @@ def test_cells_and_replicates_can_be_chosen_by_rows_and_count(own):
         ("coverage", {"x": "sigmaa"}, "did you mean `sigma`"),
         ("coverage", {"color": "sigma"}, "did you mean `colour`"),
         ("coverage", {"where": "sigma == 0"}, "empty in every row"),
+        ("parameter_coverage", {}, "No parameters were recorded"),
         ("L", {"x": "x"}, "Unknown column `x`"),
         ("nested_loop", {"where": "sigma == 1 and model_size == 5"}, "needs a factor that varies"),
     ],
@@ -374,6 +376,26 @@ def test_the_page_is_self_contained_in_order_and_escaped(own, tmp_path):
     embedded = {base64.b64decode(source.partition(",")[2]) for source in page.values("src")}
     assert embedded == {path.read_bytes() for path in tmp_path.glob("figures/*.png")}
     assert [path.read_bytes()[:4] for path in tmp_path.glob("figures/*.pdf")] == [b"%PDF"] * 7
+
+
+def test_recorded_parameters_get_a_table_and_a_coverage_figure(tmp_path):
+    line = {"name": "formula", "expr": "1 + 2*x"}
+    settings = {"truth": line, "model": "linear", "parameters": True, "derive": {"ratio": "b1/b0"}, "level": 0.8}
+    results = ss.run(ss.regression_study(**settings, grid={"n": [20, 50]}), reps=40, seed=[0, 1], n_jobs=1)
+    page = Page(results.report(tmp_path))
+    assert page.values("id")[2:4] == ["summary", "parameters"]
+    for row in results.parameters().itertuples():
+        for name in ("bias", "coverage", "width"):
+            assert with_error(getattr(row, name), getattr(row, f"{name}_mcse")) in page.text
+    assert (tmp_path / "figures" / "parameter_coverage.pdf").exists()
+
+    figure, expected = results.plot("parameter_coverage"), results.parameters("seed")
+    assert [axes.get_title() for axes in figure.axes] == ["b0", "b1", "ratio"]
+    for axes in figure.axes:
+        own = expected[expected["target"] == axes.get_title()]
+        assert_allclose(lines(axes, "coverage")[0].get_xydata(), own[["n", "coverage"]])
+        assert dashes(axes) == [0.8]
+    assert_legible(figure)
 
 
 def test_pdfs_embed_truetype_fonts(sweep, tmp_path):

@@ -172,12 +172,12 @@ def dashes(axes):
     return [line.get_ydata()[0] for line in axes.lines if line.get_gid() is None and line.is_dashed()]
 
 
-def test_a_regression_is_drawn_at_its_own_level():
+def test_a_regression_is_drawn_at_its_own_level(tmp_path):
     results = ss.run(ss.regression_study(n=40, level=0.8, grid={"sigma": [0.2, 1]}), reps=10, n_jobs=1)
     for figure in (results.plot("coverage"), results.plot("coverage_along_x"), results.plot("coverage", x="x")):
         assert {height for axes in figure.axes for height in dashes(axes)} == {0.8}
     assert says(results.plot("fits"), "80% band")
-    assert "95%" not in Page(results.report("report")).text
+    assert "95%" not in Page(results.report(tmp_path)).text
 
 
 def test_a_swept_level_gives_each_panel_its_own_line():

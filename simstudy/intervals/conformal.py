@@ -40,7 +40,7 @@ class Conformal(Method):
     def check(self, question: Question) -> None:
         if not question.is_prediction:
             raise InputError(
-                "Conformal intervals hold a new observation, not the mean or a parameter; use them in a study "
+                "Conformal intervals hold a new observation, not the mean or a parameter; use them "
                 "with `interval=prediction`, or use `method=bootstrap`."
             )
         if not 0 < self._held_out(question.n) < question.n:

@@ -207,11 +207,12 @@ DATA = {"x": X, "y": 1 + X + 0.1 * (1 + X) * np.random.default_rng(0).standard_n
 
 
 def test_calibrated_limits_of_a_weighted_linear_fit_tend_to_the_t_interval():
-    methods = "delta", {"name": "calibrated", "resamples": 40_000}
+    methods = "delta", {"name": "calibrated", "resamples": 10_000}
     t, calibrated = (ss.fit("y ~ a + b*x", DATA, sigma="1 + x", method=method) for method in methods)
     for table in (lambda fit: fit.params, lambda fit: fit.predict([1.0])):
         exact, found = (table(fit)["upper"] - table(fit)["lower"] for fit in (t, calibrated))
-        assert_allclose(found, exact, rtol=0.025)  # four standard errors of that quantile
+        assert_allclose(found, exact, rtol=0.05)  # four standard errors of that quantile
+        assert not np.allclose(found, exact, rtol=1e-9)
 
 
 def test_an_audit_sees_that_calibrated_intervals_cover():

@@ -29,7 +29,8 @@ class Calibrated(Method):
 
     def check(self, question: Question) -> None:
         super().check(question)
-        self._check_level(question.level)
+        if question.level is not None:
+            self._check_level(question.level)
 
     def _check_level(self, level: float) -> None:
         if rank_of_level(self.resamples, level) > self.resamples:

@@ -86,7 +86,7 @@ class Question:
     inputs: int
     has_targets: bool = False  # parameters, or functions of them
     is_prediction: bool = False
-    level: float = 0.95
+    level: float | None = None  # if it is settled; a fit can be asked for any
     is_fit: bool = False  # to one real data set, and not in a study
 
 

@@ -216,11 +216,10 @@ def test_calibrated_limits_of_a_weighted_linear_fit_tend_to_the_t_interval():
 
 
 def test_an_audit_sees_that_calibrated_intervals_cover():
-    def audit(method):
-        fit = ss.fit("y ~ a + b*x", DATA, sigma="1 + x", method=method, level=0.8)
-        return fit.audit(reps=500, n_jobs=1, progress=False).summary()
-
-    found = audit({"name": "calibrated", "resamples": 9})
+    fit = ss.fit("y ~ a + b*x", DATA, sigma="1 + x", method={"name": "calibrated", "resamples": 9}, level=0.8)
+    with pytest.raises(ss.InputError, match="at least 19"):
+        fit.parameters(level=0.95)
+    found = fit.audit(reps=500, n_jobs=1, progress=False).summary()
     assert (abs(found["coverage"] - 0.8) < 4 * found["coverage_mcse"]).all()
 
 

@@ -87,7 +87,18 @@ def _regression_study(rows: list[Settings], shown: list[str], claims: Any) -> St
     for key in dict.fromkeys(key for row in rows for key in row):
         if key.partition(".")[0] not in (*KEYS, "case"):
             raise unknown("key", key, [*KEYS, *NOT_FACTORS, "experiment"])
-    return study_of(rows, shown, claims)
+    return study_of([_with_derived_functions(row) for row in rows], shown, claims)
+
+
+def _with_derived_functions(row: Settings) -> Settings:
+    """In `derive`, text is an expression, and a function is named by a `_target_`."""
+
+    def found(node: Any) -> Any:
+        if isinstance(node, dict):
+            return function_of(node) if "_target_" in node else {name: found(each) for name, each in node.items()}
+        return node
+
+    return {key: found(value) if key.partition(".")[0] == "derive" else value for key, value in row.items()}
 
 
 def _users_study(node: Any, rows: list[Settings], claims: Any) -> Study:

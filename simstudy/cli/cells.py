@@ -22,6 +22,7 @@ from simstudy.engine.grids import Settings, swept_names, table_of_cells
 from simstudy.errors import InputError, unknown
 
 ENVIRONMENT = "hydra.job.env_set"
+_OPEN = ("derive",)  # a regression study's mappings, whose new entries need no `+`
 _UNSET: Any = object()
 _DOT = "\N{ONE DOT LEADER}"  # stands for a dot within a name, which OmegaConf would take for nesting
 
@@ -70,7 +71,7 @@ class Cells:
         by_cell = {*(() if is_users else PARTS), *(varied - set(replaced))}
         now = [each for each in typed if root_of(each) not in by_cell and each.key_or_group not in files]
         now = [each for each in now if not _deletes_nothing(each, config, {*varied, *NULL_IS_DEFAULT}, typed)]
-        config = self._editor.overridden(config, now, ())
+        config = self._editor.overridden(config, now, () if is_users else _OPEN)
         return Layered(job, config, replaced, [each for each in typed if root_of(each) in by_cell])
 
     def _with_structure(self, config: Config, typed: Sequence[Override]) -> Config:
@@ -136,7 +137,9 @@ class Cells:
         ]
         done = {each.key_or_group for each in entries}
         kept = [each for each in entries if root_of(each) not in layered.replaced]
-        return self._editor.overridden({key: value for key, value in row.items() if key not in done}, kept, ())
+        return self._editor.overridden(
+            {key: value for key, value in row.items() if key not in done}, kept, () if layered.is_users else _OPEN
+        )
 
     def _typed_into(self, row: Settings, layered: Layered) -> Settings:
         """The cell with the overrides that act on its own values."""
@@ -150,7 +153,7 @@ class Cells:
         ]
         if layered.is_users:
             return self._editor.overridden(row, typed, ())
-        row = self._editor.overridden(row, [each for each in typed if root_of(each) not in PARTS], ())
+        row = self._editor.overridden(row, [each for each in typed if root_of(each) not in PARTS], _OPEN)
         scope, options = cell_scope(config, row), []
         for kind in PARTS:
             own = [each for each in typed if root_of(each) == kind]

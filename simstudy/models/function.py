@@ -25,7 +25,8 @@ from simstudy.numerics.fits import Fits
 from simstudy.numerics.quadrature import Quadrature, equally_weighted
 
 _FORWARD_TOL = 1e-11  # a tighter tolerance needs better derivatives than forward differences
-_SOLVER_ERROR = 1e-5  # of a curve's range: an adaptive solver's values depend a little on where it stops
+# Shares of a curve's range by which an ODE solver's values may depend on where it reports, and on where it stops.
+_OUTPUT_ERROR, _STOPPING_ERROR = 1e-5, 3e-3
 _CLOSE = 0.05  # of the sum of squares about the mean: a fit that leaves less is in the right valley
 _filters_lock = threading.RLock()
 
@@ -82,22 +83,28 @@ class Function(NamedParameters):
         found = model.by_rows()
         if found is None and not stays_on_design:
             raise InputError(
-                "The function's value at a row depends on the other rows, as with normalising, filtering or a loose "
-                "ODE tolerance, so it has none beyond its own column; use a fixed design with `points=design`."
+                "The function's value at a row depends on the other rows, as with normalising, filtering or an ODE "
+                "that starts at the first row, so it has none beyond its own column; use a fixed design with "
+                "`points=design`."
             )
         return found or model
 
     def by_rows(self) -> "Function | None":
-        """The model for any rows, if parts of the column get the same values alone and in another order."""
+        """The model for any rows, if parts of the column get the same values alone and in another order.
+
+        An adaptive solver's last steps depend on where it stops, so the part without the top row may differ a little.
+        """
         if self.is_rowwise:
             return self
         curve, trials = self._on_column(), self._trials()
-        rows = np.arange(len(curve.column))
-        parts = [each for each in (*np.array_split(rows, 2), rows[1::2], rows[-1:]) if len(each)]
-        parts.append(np.random.default_rng(0).permutation(np.r_[rows, rows[-1]]))
+        first, rows = curve.column[:, 0], np.arange(len(curve.column))
+        top, low = first.argmax(), rows[(first <= np.median(first)) & (first < first.max())]
+        parts = [np.union1d(each, top) for each in (*np.array_split(rows, 2), rows[1::2], rows[:0])]
+        parts.append(np.random.default_rng(0).permutation(np.r_[rows, top]))
+        checks = [(each, _OUTPUT_ERROR) for each in parts] + [(low, _STOPPING_ERROR)] * (len(low) > 0)
         for function in (self.function, InOrder(self.function)):
             with _quietly():
-                if all(_is_same_on(replace(curve, function=function), each, trials) for each in parts):
+                if all(_is_same_on(replace(curve, function=function), trials, *check) for check in checks):
                     return replace(self, function=function, takes_any_rows=True)
         return None
 
@@ -242,12 +249,12 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def _is_same_on(curve: OnColumn, rows: Integers, trials: list[tuple[Array, Array]]) -> bool:
-    """Whether these rows of the column, by themselves, get the values that they got in every trial."""
+def _is_same_on(curve: OnColumn, trials: list[tuple[Array, Array]], rows: Integers, share: float) -> bool:
+    """Whether these rows of the column, by themselves, get each trial's values, to a share of their range."""
     part = replace(curve, column=curve.column[rows])
     for theta, values in trials:
         if (finite := values[np.isfinite(values)]).size:
-            tolerance = _SOLVER_ERROR * np.ptp(finite) + 1e-12 * np.abs(finite).max()
+            tolerance = share * np.ptp(finite) + 1e-12 * np.abs(finite).max()
             try:
                 if not np.allclose(part.call(theta), values[rows], rtol=0, atol=tolerance, equal_nan=True):
                     return False

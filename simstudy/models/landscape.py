@@ -22,7 +22,7 @@ class Landscape:
         self.as_model = np.argsort(self.by_name)
         self.p = len(self.by_name)
         self.lower, self.upper = (limit[self.by_name] for limit in model.limits(inputs))
-        self.is_rowwise = getattr(model, "is_rowwise", True)
+        self.is_rowwise = model.is_rowwise
         self.is_slow = model.seconds_per_fit(n, inputs, False) is None
         self.compiled = None if self.is_slow else model.compiled(inputs)
 

@@ -100,6 +100,7 @@ class Model:
 
     takes_start: ClassVar[bool] = False  # by the names of its parameters
     names_its_parameters: ClassVar[bool] = False  # so they mean something, and a study records them unasked
+    select: str | None = None  # the criterion by which each fit chooses its size, if it does
 
     def parameter_count(self, inputs: int) -> int:
         """p, for d inputs. Raises `InputError` if the model cannot take that many."""
@@ -117,6 +118,9 @@ class Model:
     def for_study(self, design: Callable[[], Array], domain: Array, stays_on_design: bool) -> "Model":
         """The model, ready for a study whose x (n, d) are like `design()`, or are always just those."""
         return self
+
+    def check_noise(self, sigma: float, truth: Target) -> None:
+        """Refuse a study whose noise the fits could not follow."""
 
     def as_fitted(self, domain: Array, n: int) -> tuple["Model", Array]:
         """The model whose θ a fit to n rows gives, and the matrix (k, p) from that θ to the `parameters`."""
@@ -144,6 +148,10 @@ class Model:
     def distance(self, target: Target) -> float:
         """L = min Σ w (y - f(x, θ))²; NaN where a penalty or a selection makes it beside the point."""
         return np.nan
+
+    def misfit(self, own: Target, target: Target) -> Array:
+        """The squared errors (m,) of the closest fit to the target, given the truth at the model's `own` nodes."""
+        return np.full(len(target.y), self.distance(target))
 
     def quadrature(self, truth: Curve, domain: Array) -> Quadrature:
         """A rule fine enough for the model's squared error."""

@@ -67,6 +67,13 @@ class NonlinearModel(Penalised):
         number("model.tol", self.tol, least=0, below=1)
         one_of("model.damping", self.damping, ["scaled", "identity"])
 
+    def check_noise(self, sigma: float, truth: Target) -> None:
+        if self.damping == "identity" and sigma > 1e10 * max(np.abs(truth.y).max(), 1):
+            raise InputError(
+                f"With `sigma`={sigma:g}, steps of the size of the truth cannot move a fit; change units, "
+                "or use `model.damping=scaled`."
+            )
+
     def compiled(self, inputs: int) -> Compiled:
         raise NotImplementedError
 

@@ -20,7 +20,7 @@ def check_criterion(select: str | None) -> None:
 
 def candidates(model: Any) -> list[Any]:
     """The models that a fit chooses among: only the model itself, unless it has `select`."""
-    if not getattr(model, "select", None):
+    if not model.select:
         return [model]
     return [replace(model, size=size, select=None) for size in range(model.least_size, int(model.size) + 1)]
 
@@ -38,7 +38,7 @@ def bind(model: Any, setting: Setting) -> Fitter:
     The variance is the chosen model's own, as if no choice had been made. That is common practice, and
     what a study of coverage after selection is meant to expose.
     """
-    if not getattr(model, "select", None):
+    if not model.select:
         return model.bind(setting)
     options = candidates(model)
     return partial(

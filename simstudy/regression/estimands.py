@@ -1,7 +1,7 @@
 """What a regression study estimates: the curve or new observations, parameters, and functions of them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,31 +36,36 @@ class Estimands:
     def names(self) -> tuple[str, ...]:
         return (*self.parameters, *self.derive)
 
-    def targets(self, model: Model, n: int, nodes: Target, design: Target | None) -> Targets:
+    def targets(self, model: Model, n: int, sigma: float, nodes: Target, design: Target | None) -> Targets:
         """True values are those of the closest fit, without a penalty, to noiseless data on a fixed design.
 
         Without one, or for what it leaves open, the fit is to the truth over the whole domain.
         """
         if not self.names:
             return Targets(None, np.empty(0))
+
+        def closest(target: Target) -> Targets:
+            own = mean_function(model.without_penalty(), nodes.domain, len(target.y))
+            fits = own.model.closest(target, nodes)
+            quantity = self._quantity(own, fits, sigma**2 / n)
+            return Targets(quantity, _true_values(quantity, fits, target))
+
         curve, target = mean_function(model, nodes.domain, n), design or nodes
-        quantity, values = self._closest(model, target, nodes)
+        quantity, values = closest(target)
         if curve.model.without_penalty() != model.without_penalty().as_fitted(nodes.domain, len(target.y))[0]:
             # The replicates are fitted in another basis than that closest fit.
-            quantity = self._quantity(curve, curve.model.bind(target.setting())(Batch(target.y[None], detail=True)))
+            fits = curve.model.bind(target.setting())(Batch(target.y[None], detail=True))
+            quantity = self._quantity(curve, fits, sigma**2 / n)
         if design and np.isnan(values).any():
-            values = np.where(np.isnan(values), self._closest(model, nodes, nodes)[1], values)
+            values = np.where(np.isnan(values), closest(nodes).true_values, values)
         return Targets(quantity, values)
 
-    def _closest(self, model: Model, target: Target, nodes: Target) -> Targets:
-        curve = mean_function(model.without_penalty(), nodes.domain, len(target.y))
-        fits = curve.model.closest(target, nodes)
-        quantity = self._quantity(curve, fits)
-        return Targets(quantity, _true_values(quantity, fits, target))
-
-    def _quantity(self, curve: MeanFunction, fits: Fits) -> Quantity:
+    def _quantity(self, curve: MeanFunction, fits: Fits, variance: float) -> Quantity:
+        """A Python function is differenced over steps that suit a replicate's noise, whose mean has this variance."""
+        assert fits.detail
+        noisy = replace(fits, multiplier=np.array([variance]), rss=np.array([variance * fits.detail.residuals.size]))
         chosen = [Parameters(curve, self.parameters)] if self.parameters else []
-        quantity = for_replicates([*chosen, *derived(self.derive, curve, fits).values()])
+        quantity = for_replicates([*chosen, *derived(self.derive, curve, noisy).values()])
         assert quantity
         return quantity
 
@@ -93,9 +98,9 @@ def estimands_of(row: Mapping[str, Any], model: Model, inputs: int) -> tuple[Est
     one_of("interval", given["interval"], ["confidence", "prediction"])
     derive = by_name(given["derive"])
     derive |= {key.partition(".")[2]: each for key, each in row.items() if key.startswith("derive.")}
-    known = () if getattr(model, "select", None) else model.parameters(inputs)
+    known = () if model.select else model.parameters(inputs)
     parameters = _chosen(given["parameters"], known, model.names_its_parameters)
-    if not known and (derive or given["parameters"] not in ("auto", False)):
+    if not known and (derive or describe(given["parameters"]) not in ("auto", False)):
         raise InputError(
             "This model has no parameters that mean the same in every fit, as a spline, an estimator and a model "
             "with `select` have not; drop `parameters` and `derive`."
@@ -107,15 +112,15 @@ def estimands_of(row: Mapping[str, Any], model: Model, inputs: int) -> tuple[Est
             if used not in known:
                 raise unknown("parameter", used, known)
     settings = given | {"level": level, "parameters": describe(given["parameters"]), "derive": describe(derive or None)}
-    settings |= {f"derive.{name}": describe(each) for name, each in derive.items() if f"derive.{name}" in row}
+    settings |= {f"derive.{name}": describe(each) for name, each in derive.items()}
     return Estimands(level, given["interval"] == "prediction", parameters, derive), settings
 
 
 def _chosen(choice: Any, known: tuple[str, ...], by_default: bool) -> tuple[str, ...]:
     if isinstance(choice, bool | np.bool_) or (isinstance(choice, str) and choice == "auto"):
-        return known if (by_default if choice == "auto" else choice) else ()
+        return known if (by_default if isinstance(choice, str) else choice) else ()
     listed = [choice] if isinstance(choice, str) else choice
-    if not isinstance(listed, Sequence):
+    if not isinstance(listed, Sequence | np.ndarray):
         raise InputError(f"`parameters` must be auto, true, false or a list of names, not {choice!r}.")
     for name in listed if known else ():
         if str(name) not in known:

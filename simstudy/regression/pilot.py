@@ -32,7 +32,7 @@ class Pilot:
 
     @property
     def is_smoother(self) -> bool:
-        is_linear = isinstance(self.model, LinearModel) and not getattr(self.model, "select", None)
+        is_linear = isinstance(self.model, LinearModel) and not self.model.select
         return is_linear and self.setting.x is not None
 
     @cached_property

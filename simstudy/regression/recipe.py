@@ -15,7 +15,6 @@ from simstudy.intervals.bootstrap import Bootstrap
 from simstudy.intervals.method import Intervals, Method, Problem
 from simstudy.models.inputs import input_names
 from simstudy.models.linear import OnDesign
-from simstudy.models.mean_function import mean_function
 from simstudy.models.model import Batch, Fitter, Model, Setting, Target
 from simstudy.numerics.arrays import Array, frozen
 from simstudy.numerics.fits import NOT_FINITE, STATUS_MESSAGES, Fits
@@ -94,13 +93,7 @@ class Regression:
         nodes = self.model.quadrature(mechanism.values, mechanism.domain)
         target = Target(mechanism.domain, nodes.x, mechanism.values(nodes.x), nodes.weights)
         mechanism.check_scale(target.y, target.weights)
-        if getattr(self.model, "damping", None) == "identity" and mechanism.sigma > 1e10 * max(
-            np.abs(target.y).max(), 1
-        ):
-            raise InputError(
-                f"With `sigma`={mechanism.sigma:g}, steps of the size of the truth cannot move a fit; change units, "
-                "or use `model.damping=scaled`."
-            )
+        self.model.check_noise(mechanism.sigma, target)
         rule = self.method.rule(mechanism.sigma)
         pilot = Pilot(mechanism, self.model, Setting(target, mechanism.n, design, nodes.x, rule))
         integration = self._integration(pilot)
@@ -114,12 +107,11 @@ class Regression:
         if isinstance(fitter, OnDesign) and design is not None and self.method.keeps_estimate:
             exact = exact_imse(fitter.smoother, mechanism, design, centre - truth, points.weights)
         floor, estimands = round_off(target.y, target.weights), self.estimands
-        model, targets, true_values = self.model, None, np.empty(0)
-        if estimands.names:
-            curve, noiseless = mean_function(model, mechanism.domain, mechanism.n), None
-            if design is not None and signal is not None:
-                noiseless = Target(mechanism.domain, design, signal, np.full(len(signal), 1 / len(signal)))
-            model, (targets, true_values) = curve.model, estimands.targets(model, mechanism.n, target, noiseless)
+        noiseless = None
+        if design is not None and signal is not None:
+            noiseless = Target(mechanism.domain, design, signal, np.full(len(signal), 1 / len(signal)))
+        targets, true_values = estimands.targets(self.model, mechanism.n, mechanism.sigma, target, noiseless)
+        model = self.model.as_fitted(mechanism.domain, mechanism.n)[0] if targets else self.model
         problem = Problem(
             model, pilot.setting, fitter, targets, estimands.level, estimands.is_prediction, estimands.names
         )

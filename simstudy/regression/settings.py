@@ -142,7 +142,7 @@ def _cell(row: Settings, shown: Sequence[str], known_parts: dict[Any, Part]) -> 
         fitted = ready(model, mechanism, points)
     estimands, asked = estimands_of(row, fitted, len(mechanism.domain))
     # A default is no part of a cell's name, so that the name is the same whichever keys exist.
-    settings |= {key: value for key, value in asked.items() if value != DEFAULTS.get(key)}
+    settings |= {key: asked[key] for key, default in DEFAULTS.items() if asked[key] != default}
     functions = {f"model derive {name}": each for name, each in estimands.derive.items() if callable(each)}
     question = Question(
         fitted, n, len(mechanism.domain), bool(estimands.names), estimands.is_prediction, estimands.level

@@ -19,11 +19,9 @@ def misfit(model: Model, own: Target, target: Target) -> Array:
 
     They are NaN where a penalty or a selection makes that beside the point. `own` is the truth at the model's nodes.
     """
-    if getattr(model, "select", None) or getattr(model, "penalty", 0):
+    if model.select or model.without_penalty() is not model:
         return np.full(len(target.y), np.nan)
-    if hasattr(model, "misfit"):
-        return model.misfit(own, target)
-    return np.full(len(target.y), model.distance(target))
+    return model.misfit(own, target)
 
 
 def exact_imse(smoother: Smoother, mechanism: Mechanism, x: Array, bias: Array, weights: Array) -> float:

@@ -90,7 +90,23 @@ def test_a_function_of_its_whole_column_is_fitted_on_the_design():
     np.testing.assert_allclose(rows[COMPARED[:4]].iloc[0], [*theta, *np.sqrt(np.diag(covariance))], rtol=1e-4)
 
 
-@pytest.mark.parametrize("function", [normalised, lambda x, a, k: a * np.cumsum(np.exp(-k * x))])
+def test_an_ode_with_the_default_tolerance_is_row_wise():
+    def rough(t, a, k):
+        return solve_ivp(lambda _, y: -k * y, (0, t[-1]), [a], t_eval=t).y[0]
+
+    np.testing.assert_allclose(run(model=curve(rough), points=3).parameters()["true_value"], [2, 3], rtol=3e-3)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        normalised,
+        lambda x, a, k: a * np.cumsum(np.exp(-k * x)),
+        lambda x, a, k: a * np.exp(-k * x / x.max()),
+        lambda x, a, k: a * np.exp(-k * (x - x[0])),
+        lambda x, a, k: a * np.exp(-k * x) + 1e-3 * x.mean(),
+    ],
+)
 @pytest.mark.parametrize("settings", [{}, {"points": 12, "design": "random"}])
 def test_a_function_of_its_whole_column_is_refused_elsewhere(function, settings):
     with pytest.raises(ss.InputError, match="points=design"):

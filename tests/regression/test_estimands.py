@@ -1,0 +1,71 @@
+import math
+
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+import simstudy as ss
+from simstudy.cli.main import main
+
+QUADRATIC = {"name": "formula", "expr": "1 + 6*x + x^2"}
+DECAY = {"name": "formula", "expr": "2*exp(-3*x)"}
+CURVE = {"name": "formula", "expr": "a*exp(-k*x)"}
+X = (np.arange(20) + 0.5) / 20
+
+
+def run(reps=3, **settings):
+    study = ss.regression_study(**{"n": 20, "sigma": 0.02, "points": 3} | settings)
+    return ss.run(study, reps=reps, progress=False, n_jobs=1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"model": "linear"}, np.polyfit(X, 1 + 6 * X + X**2, 1)[::-1]),
+        ({"model": "linear", "design": "random"}, [5 / 6, 7]),
+        ({"model": {"name": "linear", "penalty": 1}, "design": "random"}, [5 / 6, 7]),
+        ({"model": {"name": "polynomial", "penalty": 1}, "derive": lambda b1, b2: -b1 / b2 / 2}, [1, 6, 1, -3]),
+        ({"model": "polynomial", "n": 2}, [1, 6, 1]),
+        ({"model": {"name": "basis", "terms": [1, "x", "x+1", "x^2"]}}, [np.nan, np.nan, np.nan, 1]),
+        (
+            {"truth": DECAY, "model": CURVE | {"bounds": {"k": [0, 2]}}},
+            [2 * np.exp(-5 * X).sum() / np.exp(-4 * X).sum(), 2],
+        ),
+        (
+            {"truth": DECAY, "model": CURVE | {"expr": "a*b*exp(-k*x)"}, "derive": "a*b"},
+            [np.nan, np.nan, 3, 2],
+        ),
+    ],
+)
+def test_true_values_are_those_of_the_closest_fit(settings, expected):
+    results = run(**{"truth": QUADRATIC, "parameters": True} | settings)
+    np.testing.assert_allclose(results.parameters()["true_value"], expected, rtol=1e-8)
+
+
+def test_a_python_function_is_differenced_on_the_scale_of_the_noise():
+    derive = {"exact": "sin(500*k)", "own": lambda k: math.sin(500 * k)}
+    rows = run(truth=DECAY, model=CURVE, sigma=1e-3, derive=derive).replicates()
+    np.testing.assert_allclose(rows["se[own]"], rows["se[exact]"], rtol=1e-6)
+
+
+def test_a_new_observation_has_the_noise_of_its_own_point():
+    settings = {"truth": QUADRATIC, "model": "polynomial", "noise": "heteroscedastic", "interval": "prediction"}
+    table = run(4000, **settings, n=2000, points=[0.9], method={"name": "delta", "scale": "known"}).pointwise()
+    spread = (1 + 4 * 0.9) / math.sqrt(31 / 3)  # the mean of (1 + 4x)² is 31/3
+    assert table["coverage"][0] == pytest.approx(2 * norm.cdf(1.96 / spread) - 1, abs=4 * table["coverage_mcse"][0])
+
+
+def test_derived_quantities_come_from_a_config_its_grid_and_the_command_line(tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "rates.py").write_text("def f(x, a, k):\n    return a * x + k\n\ndef twice(k):\n    return 2 * k\n")
+    (tmp_path / "experiment" / "line.yaml").write_text(
+        "# @package _global_\n"
+        "truth: {name: formula, expr: 2*x + 3}\n"
+        "model: {name: function, function: {_target_: rates.f}}\n"
+        "derive: {twice: {_target_: rates.twice}}\n"
+        "grid: {derive.g: [a+k, a-k]}\n"
+    )
+    typed = ["experiment=line", "derive.h=a*k", "parameters=[k]", "n=10", "reps=3", "n_jobs=1", "report=false"]
+    assert not main(["-cd", str(tmp_path), *typed, f"out={tmp_path / 'out'}"])
+    table = ss.load(tmp_path / "out").parameters().pivot(index="derive.g", columns="target", values="true_value")
+    np.testing.assert_allclose(table.loc[["a+k", "a-k"], ["k", "twice", "g", "h"]], [[3, 6, 5, 6], [3, 6, -1, 6]])

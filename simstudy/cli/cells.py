@@ -197,7 +197,7 @@ def _check_names(row: Settings) -> None:
 
 def _column(name: str) -> str:
     root = name.partition(".")[0]
-    return name if root in PARTS else root
+    return name if root in (*PARTS, *_OPEN) else root
 
 
 def _varied(tables: Config) -> set[str]:
@@ -234,7 +234,7 @@ def _typed_names(typed: Sequence[Override]) -> Iterator[str]:
             names = ("x" if str(each).isdigit() else each for each in options)
             yield from (f"{root}.{each}" for each in names if each != "name" and not each.startswith("_"))
         elif root not in (*NOT_FACTORS, "case"):
-            yield root
+            yield _column(".".join([root, *path[:1]]))
 
 
 def _with_whole_name(override: Override, config: Mapping[str, Any]) -> Override:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -152,7 +152,7 @@ class CellData:
         """Those of a regression cell, or the defaults if it holds nothing yet."""
         table = next(filter(None, (self._chunk.table("cells", key) for key in self.entry.keys)), {})
         # Blocks from an earlier version of simstudy may lack some, as may cells that were stored beside others.
-        found = {name: column[known.argmax()] for name, column in table.items() if (known := pd.notna(column)).any()}
+        found = {name: value for name, column in table.items() if (value := _first_known(column)) is not None}
         inputs = {name: found[name] for name in coordinates(found)}
         return Constants(inputs, **{name: found[name] for name in Constants._fields if name in found})
 
@@ -168,6 +168,10 @@ class CellData:
         with np.errstate(invalid="ignore"):  # infinities of either sign
             sums = np.sum([total(_nodes(table, names)) for table in tables if table], axis=0)
         return dict(zip(names, sums, strict=True))
+
+
+def _first_known(column: np.ndarray) -> Any:
+    return next((each for each in column if isinstance(each, np.ndarray) or (each is not None and each == each)), None)
 
 
 def _nodes(points: Columns, names: Sequence[str]) -> Iterator[Partial]:

@@ -240,12 +240,12 @@ def possible_measures(returned: Collection[str]) -> list[str]:
     return [name for name, measure in standard_measures(sample, sample).items() if not math.isnan(measure().value)]
 
 
-def average(values: Array, ids: Ids | None) -> Estimate:
-    """The mean of any other number. One that is always 0 or 1 is a proportion."""
+def average(values: Array, ids: Ids | None, may_be_share: bool = True) -> Estimate:
+    """The mean of any other number, where it is present. One that is always 0 or 1 may be a proportion."""
     present = ~np.isnan(values)
     if not present.all():
         values, ids = values[present], None if ids is None else ids[present]
-    return mean(values, ids, proportion=bool(((values == 0) | (values == 1)).all()))
+    return mean(values, ids, proportion=may_be_share and bool(((values == 0) | (values == 1)).all()))
 
 
 def _share_holding(sample: Sample, value: Array | float) -> Estimate:

@@ -253,7 +253,7 @@ class _Cell:
         values = self.data.columns([score]).get(score)
         if values is None or not self.count:
             return UNDEFINED
-        estimate = average(self._of_usable(values), self.ids)
+        estimate = average(self._of_usable(values), self.ids, may_be_share=False)
         if self.is_deterministic and not estimate.caveat:
             return Estimate(0.0 if self.imse.value == 0 and math.isfinite(estimate.value) else estimate.value)
         return estimate

@@ -10,7 +10,7 @@ import pandas as pd
 from simstudy.analysis.catalogue import catalogue
 from simstudy.api.replay import one_entry, replay_jobs
 from simstudy.api.results import Results, load
-from simstudy.api.tables import select
+from simstudy.api.tables import select, summariser_of
 from simstudy.cli import terminal
 from simstudy.cli.building import build
 from simstudy.cli.sweeper import Sweep
@@ -27,7 +27,7 @@ def replay(options: argparse.Namespace) -> int:
     jobs = _rebuild(results, key, options.folders[0])
     try:
         data = replay_jobs(jobs, replicate, analyse=False).data
-        shown = pd.DataFrame(data) if results.kind == "regression" else data
+        shown = pd.DataFrame(data) if summariser_of(results.kind).has_parts else data
         print(f"Data of replicate {replicate}:\n{shown}\n")
         rows = replay_jobs(jobs, replicate).rows
     except (Exception, SystemExit):

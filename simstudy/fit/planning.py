@@ -1,6 +1,7 @@
 """A fit as the truth of a regression study, for planning the next experiment."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -40,13 +41,15 @@ def study_like(
     curve, data, theta = fitted.curve, fitted.data, fitted.fits.theta[0]
     if not fitted.has_intervals:
         raise InputError("The fit did not converge, so it cannot serve as a truth; try another start or model.")
-    if not curve.is_rowwise:
-        raise InputError(
-            "This function may use its whole column, so it has no values at the new rows of a study; "
-            "use `audit`, or write it as NumPy arithmetic on each row."
-        )
-    has_labels = bool(data.predictors.labelled)
     x = data.sorted().x
+    if not curve.is_rowwise:
+        x = x[:, :-1]  # without the positions in its column
+        if not (model := replace(curve.model, column=x).by_rows()):
+            raise InputError(
+                "This function uses its whole column, so it has no values at the new rows of a study; use `audit`."
+            )
+        curve = replace(curve, model=model, domain=curve.domain[:-1])
+    has_labels = bool(data.predictors.labelled)
     # A study records a formula's parameters unasked. A network's weights mean nothing one by one.
     has_coefficients = bool(curve.names) and isinstance(curve.model, LinearModel) and not curve.chooser
     usual = {

@@ -131,8 +131,10 @@ def test_an_audit_by_differences_is_the_formulas(tmp_path):
     found.report(tmp_path / "audit.html")
     with pytest.raises(ss.InputError, match=r"x=1\.234 is not one"):
         fit.audit(at=[1.234])
+    planned = ss.run(fit.study(n=100, points=3), reps=3, progress=False, n_jobs=1)
+    assert_allclose(planned.parameters()["true_value"], fit.theta, rtol=1e-7)
     with pytest.raises(ss.InputError, match="whole column"):
-        fit.study(n=100)
+        ss.fit(lambda x, a, k: a * np.exp(-k * x / x.max()), data, start).study(n=100)
 
 
 def test_a_numba_function_is_refitted_without_python():

@@ -13,6 +13,7 @@ from simstudy.models.codegen import compile_formula, feature_rows
 from simstudy.models.differences import NO_VALUE
 from simstudy.models.linear import LinearModel
 from simstudy.models.model import Batch, Model
+from simstudy.models.network import Network
 from simstudy.models.nonlinear import Compiled, NonlinearModel
 from simstudy.models.targets import Expression, Joined, Parameters, Points, Quantity
 from simstudy.numerics.arrays import Array
@@ -64,7 +65,7 @@ class Profile(Method):
         targets = len(model.parameters(inputs)) if question.has_targets else 0
         if _is_linear(model, inputs):
             return 1 + targets
-        return 1 + (4 * targets + 2 * points if model.names_its_parameters else 20 * (targets + points))
+        return 1 + (4 * targets + 2 * points if model.names_its_parameters else 10 * (targets + points))
 
     def rule(self, sigma: float) -> VarianceRule:
         return VarianceRule(self.scale, sigma)
@@ -109,13 +110,14 @@ def _profiled(
     is_exact = rise <= _ROUND_OFF * np.square(weights * y).sum(axis=1)
     rise[is_exact] = np.nan
     model, bounds = _at(problem.model, x, setting.target.domain), problem.model.limits(x.shape[2])
+    options = {"is_prediction": is_prediction, "is_network": isinstance(problem.model, Network)}
     limits, first = np.array(wald.lower_and_upper), 0
     for target in targets:
         columns = slice(first, first := first + target[1].shape[2])
         if target[0].kernel is linear_kernel() and _is_linear(problem.model, x.shape[2]):
             continue
         with model[0].running(), target[0].running():
-            found = profile_limits(_rows(*model), _rows(*target), y, weights, fits.theta, rise, bounds, is_prediction)
+            found = profile_limits(_rows(*model), _rows(*target), y, weights, fits.theta, rise, bounds, **options)
         limits[:, ~is_exact, columns] = found[:, ~is_exact]
     return replace(wald, limits=(limits[0], limits[1]))
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from simstudy.numerics.arrays import Array, Integers, frozen
 from simstudy.numerics.factor import cholesky, copy, explained, gram, inverse_form, row_dot, solve
-from simstudy.numerics.fits import CONVERGED, NOT_FINITE
+from simstudy.numerics.fits import CAPPED, CONVERGED, NOT_FINITE
 from simstudy.numerics.internals import column_at, doubles_at, fill_at, kernel_at
 from simstudy.numerics.jit import jit, jit_inner, jit_merged, kernel
 from simstudy.numerics.problem import Kernel, Objective, Workspace, linearise, objective, workspace
@@ -22,11 +22,12 @@ from simstudy.numerics.solver import minimise
 # Sums of squares are in units of the rise that defines the limit.
 _SETTLED = 1e-8  # the squared length of a last step, which is about the relative error that it leaves
 _REACHED = 1e-7  # a miss that one more step along the tangent mends
-_FLAT = 1e-4  # a change so small, over a long step, marks a plateau
+_FLAT = 1e-2  # on a plateau, as far again would use less than this share of the rise that is left
 _PULL = 25.0  # what it costs a fit to stay where it is
 _STRIDE = 0.3  # the longest step, as a share of the limit's profile t
-_FAR = 1e4  # a plateau that goes on this many times farther than where it began has no end
+_FAR = 1e6  # a plateau has no end once a parameter has grown so many times
 _MOST_STEPS = 600
+_CHAIN = 15  # limits found from their neighbours, before one is checked
 
 
 class Rows(NamedTuple):
@@ -57,9 +58,9 @@ class _State(NamedTuple):
     response: Array  # `y`, read-only
     theta: Array  # (p,) on its way to a limit
     inside: Array  # (p,) the last fit short of the limit
-    ends: Array  # (2, p) the fits at the last target's limits
     row: int  # of the system, where the target's gradient begins
     is_prediction: bool
+    capped_miss: float  # that will do for a refit that ran out of steps
 
 
 class _Side(NamedTuple):
@@ -77,11 +78,14 @@ def profile_limits(
     theta: Array,
     rise: Array,
     bounds: tuple[Array, Array],
-    is_prediction: bool = False,
+    *,
+    is_prediction: bool,
+    is_network: bool,
 ) -> Array:
     """Lower and upper limits (2, B, m) for the target at each of its m rows; NaN where none could be found.
 
     The fits theta (B, p) are to y (B, n) with √w (B or 1, n). A fit whose `rise` (B,) is NaN is skipped.
+    A network's least sum of squares often lies at infinite weights, so a refit that runs out of steps is good enough.
     """
     (count, p), n, columns = theta.shape, y.shape[1], target.x[0].T
     response, weights, column = np.zeros(n + 1), np.zeros(n + 1), np.zeros(columns.shape[1])
@@ -94,11 +98,12 @@ def profile_limits(
         root_weights=weights,
         bounds=bounds,
         max_iter=200,
+        scaled_damping=not is_network,
         tol=1e-13,
     )
     job = _Job._make(map(frozen, (model.x, y, root_weights, theta, rise, columns, np.empty((0, n)))))
-    thetas = np.zeros(p), np.zeros(p), np.zeros((2, p))
-    state = _State(response, weights, column, frozen(response), *thetas, row, bool(is_prediction))
+    thetas, capped_miss = np.zeros((2, p)), 1e-3 if is_network else _REACHED
+    state = _State(response, weights, column, frozen(response), *thetas, row, bool(is_prediction), capped_miss)
     limits = np.full((2, count, len(columns)), np.nan)
     _profile_all(_joined_kernel(), problem, job, state, limits)
     return limits
@@ -140,35 +145,57 @@ def _profile_all(kernel: Kernel, problem: Objective, job: _Job, state: _State, l
 
 @jit_inner
 def _profile_each(kernel: Kernel, problem: Objective, job: _Job, state: _State, work: Workspace, limits: Array) -> None:
-    p = len(state.theta)
+    """A limit is sought from that of the target before it, which for neighbouring points is near.
+
+    Such a chain can stray into another valley, so it counts only if it ends at the limit found from the estimate.
+    """
+    p, m = len(state.theta), len(job.columns)
     for b in range(len(job.y)):
-        if not job.rise[b] > 0.0:
-            continue
         x, fitted = job.x[min(b, len(job.x) - 1)], job.theta[b]
         copy(job.y[b], state.y)
         copy(job.root_weights[min(b, len(job.root_weights) - 1)], state.root_weights)
-        for j in range(len(job.columns)):
-            copy(job.columns[j], state.column)
-            copy(fitted, state.theta)
-            least = _look(kernel, problem, x, state, work)
-            if not least < math.inf:
-                continue
-            estimate = work.system[state.row + p, 0]
-            for end in range(2):
-                side, limit = _Side(2.0 * end - 1.0, estimate, least, job.rise[b]), math.nan
-                if j and abs(limits[end, b, j - 1]) < math.inf:
-                    copy(state.ends[end], state.theta)
-                    limit = _leap(kernel, problem, x, state, work, side, 0.1)
-                if math.isnan(limit):
-                    copy(fitted, state.theta)
-                    limit = _leap(kernel, problem, x, state, work, side, math.inf)
-                    if not (math.isnan(limit) or _is_joined(kernel, problem, x, state, work, side, fitted, limit)):
-                        limit = math.nan
-                if math.isnan(limit):
-                    copy(fitted, state.theta)
-                    limit = _march(kernel, problem, x, state, work, side, job.known)
-                limits[end, b, j] = limit
-                copy(state.theta, state.ends[end])
+        for end in range(2 if job.rise[b] > 0.0 else 0):
+            j, settled, unchained_to = 0, 0, 0  # the limits before `settled` are final
+            while j < m:
+                copy(job.columns[j], state.column)
+                copy(state.theta, state.inside)
+                copy(fitted, state.theta)
+                least = _look(kernel, problem, x, state, work)
+                side = _Side(2.0 * end - 1.0, work.system[state.row + p, 0], least, job.rise[b])
+                chained = math.nan
+                if j > unchained_to and abs(limits[end, b, j - 1]) < math.inf:
+                    copy(state.inside, state.theta)
+                    chained = _leap(kernel, problem, x, state, work, side, 0.1)
+                limits[end, b, j] = chained
+                if math.isnan(chained) or j - settled == _CHAIN or j == m - 1:
+                    limit = _from_estimate(kernel, problem, x, state, work, side, fitted, job.known)
+                    limits[end, b, j] = limit
+                    if j > settled and not abs(limit - chained) < 1e-6 * abs(limit - side.estimate):
+                        j, unchained_to = settled, j
+                        continue
+                    settled = j + 1
+                j += 1
+
+
+@jit_merged
+def _from_estimate(
+    kernel: Kernel,
+    problem: Objective,
+    x: Array,
+    state: _State,
+    work: Workspace,
+    side: _Side,
+    fitted: Array,
+    known: Array,
+) -> float:
+    if not side.least < math.inf:
+        return math.nan
+    copy(fitted, state.theta)
+    limit = _leap(kernel, problem, x, state, work, side, math.inf)
+    if not math.isnan(limit) and _is_joined(kernel, problem, x, state, work, side, fitted, limit):
+        return limit
+    copy(fitted, state.theta)
+    return _march(kernel, problem, x, state, work, side, fitted, known)
 
 
 @jit_inner
@@ -211,7 +238,7 @@ def _leap(
                 return math.nan
         if length <= _SETTLED:
             return limit if side.sign * (limit - side.estimate) >= 0.0 else math.nan
-        longest = 0.5 * length
+        longest = 0.5 * min(length, 0.5)
     return math.nan
 
 
@@ -246,6 +273,25 @@ def _local_scale(state: _State, work: Workspace, rise: float) -> float:
     return scale
 
 
+@jit_inner
+def _nudge(
+    kernel: Kernel, problem: Objective, x: Array, state: _State, work: Workspace, side: _Side, fitted: Array
+) -> float:
+    """For a target with no gradient, such as k² at 0: move one parameter so that it moves, and say how far it did."""
+    p = len(fitted)
+    for j in range(p):
+        work.spare[j] = math.sqrt(side.rise / row_dot(work.system, j, j, len(state.y) - 1))
+    for j in range(p):
+        for share in (-0.5, 0.5):
+            state.theta[j] = min(max(fitted[j] + share * work.spare[j], problem.lower[j]), problem.upper[j])
+            rss = _look(kernel, problem, x, state, work)
+            moved = side.sign * (work.system[state.row + p, 0] - side.estimate)
+            if rss < math.inf and moved > 0.0:
+                return moved
+        state.theta[j] = fitted[j]
+    return 0.0
+
+
 @jit_merged
 def _is_held(problem: Objective, state: _State, work: Workspace) -> bool:
     """Whether a parameter of the target lies on a bound."""
@@ -255,9 +301,24 @@ def _is_held(problem: Objective, state: _State, work: Workspace) -> bool:
     return False
 
 
+@jit_merged
+def _has_run_away(theta: Array, fitted: Array) -> bool:
+    for j in range(len(theta)):
+        if abs(theta[j]) > _FAR * max(abs(fitted[j]), 1.0):
+            return True
+    return False
+
+
 @jit_inner
 def _march(
-    kernel: Kernel, problem: Objective, x: Array, state: _State, work: Workspace, side: _Side, known: Array
+    kernel: Kernel,
+    problem: Objective,
+    x: Array,
+    state: _State,
+    work: Workspace,
+    side: _Side,
+    fitted: Array,
+    known: Array,
 ) -> float:
     """Follow the profile from the estimate by refits, in steps that never pass where its tangent meets the limit.
 
@@ -267,18 +328,21 @@ def _march(
     """
     p, sign, rise = len(state.theta), side.sign, side.rise
     _look(kernel, problem, x, state, work)
-    copy(state.theta, state.inside)
     scale = _local_scale(state, work, rise)
     if scale == 0.0:
+        scale = _nudge(kernel, problem, x, state, work, side, fitted)
+    if scale == 0.0:
         return side.estimate
+    copy(state.theta, state.inside)
     at = origin = sign * side.estimate
-    step = span = 0.5 * scale
-    height, slope, flat_from, may_grow, status = 0.0, 0.0, math.inf, True, CONVERGED
-    unit = max(abs(origin), math.sqrt(rise), 1.0)
+    step = span = first_step = 0.5 * scale
+    height, slope, flat_at, steep_at, may_grow, status = 0.0, 0.0, -1.0, 0.0, True, CONVERGED
+    is_stuck = False
     for _ in range(_MOST_STEPS):
         if at < 0.0:  # a target that is large for its scale approaches 0 by stages: beyond may lie another valley
             step = min(step, max(-0.75 * at, scale))
-        span = max(step, min(span, 0.1 / slope) if slope > 0.0 else 0.0)
+        size = min(at - origin + first_step, abs(at) + scale + 1e-15 * (at - origin))  # beside which a step is short
+        span = max(step, min(span, 0.1 / slope, size) if slope > 0.0 else 0.0)
         weight = 1.0 if state.is_prediction else math.sqrt(_PULL * rise) / span
         aim = at + step + (0.0 if state.is_prediction else slope * span * span / (2.0 * _PULL))
         state.y[-1], state.root_weights[-1] = sign * aim, weight
@@ -290,34 +354,42 @@ def _march(
         if state.is_prediction:
             reached, rss = aim, value
         new_height, moved = (rss - side.least) / rise, reached - at
-        if abs(new_height - 1.0) <= _REACHED and status == CONVERGED and new_slope > 0.0:
+        # A change that neither end's slope explains is a jump to another valley, unless this one ends here.
+        early, late, change = slope * moved, new_slope * moved, new_height - height
+        unexplained = max(min(early, late) - change, change - max(early, late))
+        has_jumped = unexplained > 0.02 and step > 1e-3 * size
+        is_there = abs(new_height - 1.0) <= (state.capped_miss if status == CAPPED else _REACHED)
+        if is_there and new_slope > 0.0 and not has_jumped:
             return sign * (reached + min((1.0 - new_height) / new_slope, step))
 
-        if new_height < 1.0 and moved > 0.0:
-            is_long = moved >= 0.3 * (reached - origin)
-            is_flat = abs(new_height - height) <= _FLAT
-            if is_long:
-                flat_from = min(flat_from, reached - origin) if is_flat else math.inf
+        is_stuck = new_height < 1.0 and moved < 0.5 * step
+        if new_height < 1.0 and moved > 0.0 and not has_jumped:
             at, height, slope, scale = reached, new_height, new_slope, _local_scale(state, work, rise)
             copy(state.theta, state.inside)
-            if at - origin > _FAR * min(max(flat_from, unit), _FAR**4 * unit):
-                return sign * math.inf
-            if moved < 0.5 * step:
+            is_flat = abs(slope) * (at - origin) <= min(_FLAT * (1.0 - height) + 1e-6, 0.1 * abs(height) + 1e-11)
+            if not is_flat:
+                steep_at = at - origin
+            elif at > 0.0:
+                flat_at = at - origin
+                is_long = abs(height) > 1e-3 and flat_at > 30.0 * max(steep_at, abs(origin))
+                if is_long or (flat_at > 0.5 * abs(origin) and _has_run_away(state.theta, fitted)):
+                    return sign * math.inf
+            if is_stuck:
                 step /= 8.0
             elif may_grow:
-                step *= 6.0 if is_flat else 2.0
+                step *= 4.0 if is_flat and status == CONVERGED else 2.0
             may_grow, t = True, math.sqrt(max(height, 0.0))
             if slope > 0.0 and t > 0.05:
                 step = min(step, 2.0 * t * min(1.0 - t, _STRIDE) / slope)
         else:
             share = (1.0 - height) / (new_height - height) if 1.0 < new_height < math.inf else 0.0
             step, may_grow = step * (max(share, 0.1) if share > 0.9 else min(max(share, 0.1), 0.5)), False
-        if step <= max(1e-10 * (at - origin), 1e-15 * abs(at), 1e-300):
+        if step <= max(1e-10 * (at - origin if is_stuck else size), 1e-15 * abs(at), 1e-300):
             break
     else:
         status = NOT_FINITE
     copy(state.inside, state.theta)
     _look(kernel, problem, x, state, work)
-    if flat_from < math.inf and not _is_held(problem, state, work):
+    if at - origin < 10.0 * flat_at and not _is_held(problem, state, work):
         return sign * math.inf
-    return math.nan if status == NOT_FINITE else sign * at
+    return math.nan if status == NOT_FINITE or (status == CAPPED and not is_stuck) else sign * at

@@ -25,7 +25,7 @@ def crossing(excess, estimate, half_width):
 def limits_of(problem, y):
     """(2, p + m): the parameters and then the points, with exact Jacobians and warm starts."""
     x, p = problem.x, len(problem.start)
-    curve, slopes = partial(problem.model, np), partial(problem.jacobian, np)
+    curve, slopes = problem.model, lambda theta, x: problem.jacobian(theta, x).T
     theta, unit, info, *_ = leastsq(
         lambda theta: curve(theta, x) - y, problem.start, Dfun=lambda theta: slopes(theta, x), full_output=True
     )

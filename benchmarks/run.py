@@ -10,7 +10,7 @@ from importlib import import_module
 from harness import WORKERS, run_case
 from threadpoolctl import threadpool_info
 
-GROUPS = ("nonlinear", "linear", "fits", "studies", "overheads")
+GROUPS = ("nonlinear", "linear", "profile_intervals", "fits", "studies", "overheads")
 
 
 def main():

@@ -102,8 +102,8 @@ def profile_limits(
         tol=1e-13,
     )
     job = _Job._make(map(frozen, (model.x, y, root_weights, theta, rise, columns, np.empty((0, n)))))
-    thetas, capped_miss = np.zeros((2, p)), 1e-3 if is_network else _REACHED
-    state = _State(response, weights, column, frozen(response), *thetas, row, bool(is_prediction), capped_miss)
+    moving, inside, capped_miss = np.zeros(p), np.zeros(p), 1e-3 if is_network else _REACHED
+    state = _State(response, weights, column, frozen(response), moving, inside, row, bool(is_prediction), capped_miss)
     limits = np.full((2, count, len(columns)), np.nan)
     _profile_all(_joined_kernel(), problem, job, state, limits)
     return limits
@@ -303,10 +303,10 @@ def _is_held(problem: Objective, state: _State, work: Workspace) -> bool:
 
 @jit_merged
 def _has_run_away(theta: Array, fitted: Array) -> bool:
+    growth = 0.0
     for j in range(len(theta)):
-        if abs(theta[j]) > _FAR * max(abs(fitted[j]), 1.0):
-            return True
-    return False
+        growth = max(growth, abs(theta[j]) / max(abs(fitted[j]), 1.0))
+    return growth > _FAR
 
 
 @jit_inner

@@ -10,6 +10,7 @@ from scipy import stats
 from scipy.optimize import brentq, least_squares
 
 import simstudy as ss
+from simstudy.engine.streams import Scope
 from simstudy.intervals.method import Problem
 from simstudy.intervals.profile import Profile
 from simstudy.models.bases import Polynomial
@@ -230,8 +231,6 @@ def test_a_study_stores_the_limits_of_a_one_parameter_model():
 
 
 def _first_data(study):
-    from simstudy.engine.streams import Scope
-
     recipe = study.cells[0].recipe
     scope = Scope(0, recipe.workload.stream)
     data = recipe.draw(recipe.prepare(), scope.rng("data"), scope)

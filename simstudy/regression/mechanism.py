@@ -74,10 +74,9 @@ class Mechanism:
     def draw_design(self, rng: np.random.Generator, count: int) -> Array:
         """x (B, n, d)."""
         available = {"rng": rng, "n": self.n, "size": (count, self.n), "domain": self._users_domain}
-        if "size" in argument_names(self.design):
-            x = call(self.design, **available)
-        else:
-            x = [call(self.design, **available) for _ in range(count)]
+        # Reading a signature costs more than a draw, so it is done once for the batch.
+        taken = {name: available[name] for name in argument_names(self.design) if name in available}
+        x = self.design(**taken) if "size" in taken else [self.design(**taken) for _ in range(count)]
         return frozen(_shaped("design", x, (count, self.n, len(self.domain))))
 
     def signal(self, x: Array) -> Array:

@@ -342,7 +342,7 @@ def _march(
         if at < 0.0:  # a target that is large for its scale approaches 0 by stages: beyond may lie another valley
             step = min(step, max(-0.75 * at, scale))
         size = min(at - origin + first_step, abs(at) + scale + 1e-15 * (at - origin))  # beside which a step is short
-        span = max(step, min(span, 0.1 / slope, size) if slope > 0.0 else 0.0)
+        span = max(step, min(span / 8.0 if is_stuck else span, 0.1 / abs(slope), size) if slope else 0.0)
         weight = 1.0 if state.is_prediction else math.sqrt(_PULL * rise) / span
         aim = at + step + (0.0 if state.is_prediction else slope * span * span / (2.0 * _PULL))
         state.y[-1], state.root_weights[-1] = sign * aim, weight
@@ -392,4 +392,6 @@ def _march(
     _look(kernel, problem, x, state, work)
     if at - origin < 10.0 * flat_at and not _is_held(problem, state, work):
         return sign * math.inf
-    return math.nan if status == NOT_FINITE or (status == CAPPED and not is_stuck) else sign * at
+    is_near = 1.0 - height <= max(100.0 * _REACHED, state.capped_miss)  # refits that crawl may come no nearer
+    is_lost = status == NOT_FINITE or (status == CAPPED and not is_stuck)
+    return math.nan if is_lost and not is_near else sign * at

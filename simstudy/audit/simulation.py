@@ -97,7 +97,7 @@ def _profile_in_place_of_delta(fit: Fit) -> Method | None:
     """If it could do any better: for a linear model the two are the same."""
     if type(fit.method) is not Delta or not fit.curve.takes_start or fit.curve.is_linear_formula:
         return None
-    profile = Profile(scale=fit.method.scale)
+    profile = Profile(scale="known" if fit.method.scale == "known" else "unbiased")
     return None if refusal(profile, fit.curve.model, fit.data, has_targets=True) else profile
 
 

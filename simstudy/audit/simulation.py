@@ -1,6 +1,6 @@
 """Running an audit: refit under the assumed noise, then under the suspected one, then by profile where delta fails."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -35,6 +35,7 @@ from simstudy.store.columns import Columns
 __all__ = ["Audit", "AuditOptions", "audit"]
 
 _STRESS_REPS = 500  # under the suspected noise: 0.90 is then over three standard errors from both 0.85 and 0.95
+_PYTHON_PROFILES = 500  # a profile through a Python function calls it thousands of times
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def audit(fit: Fit, options: AuditOptions, n_jobs: int, progress: bool) -> Audit
     limits = some.estimates(replace(fit.inference, method=profile), level)[2:]
     trial = ProfileTrial(
         dict(zip(some.numbers, limits.T, strict=False)),
-        simulate(profile, some, noise, reps),
+        simulate(profile, some, noise, min(reps, _PYTHON_PROFILES) if _users_code(fit, some) else reps),
         stress(profile, some, suspected) if suspected else None,
     )
     return replace(found, profile=trial)
@@ -116,6 +117,14 @@ def _check_auditable(fit: Fit) -> None:
         )
 
 
+def _users_code(fit: Fit, targets: Targets) -> dict[str, Callable[..., Any]]:
+    """The Python functions that the refits call, by role."""
+    code = {targets.labels[j]: each.function for j, each in targets.derived.items() if isinstance(each, Computed)}
+    if isinstance(model := fit.curve.model, Function) and model.runs_in_python:
+        code["the model"] = model.function
+    return code
+
+
 def _simulate(
     fit: Fit,
     experiment: Experiment,
@@ -131,9 +140,7 @@ def _simulate(
 ) -> Columns:
     """The replicates of a study of one cell. The batch depends on n alone, so that all methods see the same data."""
     model, (n, inputs), points = fit.curve.for_refits(fit.theta), fit.data.x.shape, len(targets.at_points.x)
-    code = {targets.labels[j]: each.function for j, each in targets.derived.items() if isinstance(each, Computed)}
-    if isinstance(model, Function) and model.runs_in_python:
-        code["the model"] = model.function
+    code = _users_code(fit, targets)
     seconds = seconds_per_fit(model, n, inputs, experiment.weigh is not None, points)
     pace = None if code or seconds is None else seconds * method.cost(Question(model, n, inputs, True), points)
     batch = min(batch_size(n), largest_batch)

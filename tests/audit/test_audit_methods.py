@@ -53,3 +53,8 @@ def test_coverage_is_counted_from_a_methods_own_limits(tmp_path):
 def test_exact_intervals_for_a_line_cover_at_any_level(method):
     summary = ss.fit("y ~ a + b*x", DATA, method=method).audit(400, level=0.7, progress=False).summary()
     assert_allclose(summary["coverage"], 0.7, atol=4 * np.sqrt(0.21 / 400))
+
+
+def test_the_profile_stands_in_for_a_delta_method_of_any_scale():
+    fit = ss.fit(SATURATION, DATA, method={"name": "delta", "scale": "mle"})
+    assert set(fit.audit(1000, at=[1], progress=False).summary()["use"]) == {"profile"}

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.container import Container
 from matplotlib.figure import Figure
 
 from simstudy.audit.findings import Findings
@@ -18,7 +17,7 @@ from simstudy.report.style import BLUE, FAINT, INK, MUTED, VERMILION, finish, ne
 _MOST_DOTS = 3000
 _OUTLINES = {"calibrated interval": (VERMILION, "--"), "simultaneous band": (MUTED, ":")}
 
-Legend = dict[str, Artist | Container]
+Legend = dict[str, Artist]
 
 
 def draw(audit: Findings) -> Figure:
@@ -87,4 +86,4 @@ def _draw_coverage(axes: Axes, along: pd.DataFrame, audit: Findings) -> Legend:
     axes.axhline(audit.level, color=MUTED, linewidth=0.6)
     errors = 2 * along["coverage_mcse"]
     dots = axes.errorbar(along["x"], along["coverage"], errors, fmt="o", color=BLUE, markersize=2.5, linewidth=0.8)
-    return {"coverage ± 2 MCSE": dots, f"{audit.level:g} ± {audit.within:g}": margin}
+    return {"coverage ± 2 MCSE": dots.lines[0], f"{audit.level:g} ± {audit.within:g}": margin}

@@ -114,7 +114,7 @@ def new_figure(
     panels = [figure.add_subplot(grid[index]) for index in range(count or rows * columns)]
     for axes in panels:
         axes.spines[["top", "right"]].set_visible(False)
-        axes.spines[["left", "bottom"]].set(color=MUTED, linewidth=0.6)
+        axes.spines[["left", "bottom"]].set(color=MUTED, linewidth=0.6, in_layout=False)  # slow to measure
         axes.tick_params(which="both", labelsize=FONT_SIZE - 0.5, color=MUTED, length=2.5, width=0.6, pad=2)
         # Six bins let a proportion with its margins have a tick at every 0.2.
         for axis, bins in ((axes.xaxis, 5), (axes.yaxis, 6)):
@@ -251,8 +251,9 @@ def _thin_crowded_ticks(axes: Axes) -> None:
 def _tick_labels(axis: Axis) -> dict[float, str]:
     """The labels of the ticks that are in view, by their place."""
     low, high = sorted(axis.get_view_interval())
-    labels = zip(axis.get_majorticklocs(), axis.get_majorticklabels(), strict=True)
-    return {tick: label.get_text() for tick, label in labels if low <= tick <= high}
+    ticks = list(axis.get_majorticklocs())
+    labels = axis.get_major_formatter().format_ticks(ticks)
+    return {tick: label for tick, label in zip(ticks, labels, strict=True) if low <= tick <= high}
 
 
 def _longest(texts: Iterable[str]) -> int:

@@ -1,5 +1,6 @@
 """What the refits say about a fit's intervals, in numbers."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Any
@@ -174,7 +175,9 @@ class Findings:
             return {}
         (lower, upper), coverage = trial.limits[j], self._performance(trial.replicates, j).coverage
         row = {"profile_lower": lower, "profile_upper": upper} | with_mcse("profile_coverage", coverage)
-        bears_stress = not trial.stressed or self._performance(trial.stressed, j).coverage.value >= self.claim.least
+        stressed = self._performance(trial.stressed, j).coverage.value if trial.stressed else math.nan
+        bears_stress = not trial.stressed or stressed >= self.claim.least
+        row |= {} if bears_stress else {"profile_stressed": stressed}
         is_sound = self.claim.is_near(coverage) and bears_stress and lower <= upper and not self.failed_checks
         return row | {"use": "profile"} if is_sound else row
 

@@ -106,7 +106,14 @@ def _profiles(audit: Findings) -> list[str]:
     if not tried:
         return []
     names, held = listed([row["target"] for row in tried]), _span(pd.Series([row["profile_coverage"] for row in tried]))
-    return [f"On the same data sets, the profile interval for {names} held the truth {held} of the time."]
+    said = f"On the same data sets, the profile interval for {names} held the truth {held} of the time."
+    if fragile := [row for row in tried if "profile_stressed" in row]:
+        names, held = (
+            listed([row["target"] for row in fragile]),
+            _span(pd.Series([row["profile_stressed"] for row in fragile])),
+        )
+        said += f" It is not advised for {names}: under the noise that the residuals point to, that falls to {held}."
+    return [said]
 
 
 def _conditions(audit: Findings) -> list[str]:

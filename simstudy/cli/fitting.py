@@ -70,11 +70,14 @@ def _fit(options: argparse.Namespace) -> Fit:
     start = {name: _number(text, "--start") for name, text in _pairs(options.start, "--start", "a=1,b=2")}
     bounds = {name: _bounds(text) for name, text in _pairs(options.bounds, "--bounds", "a=0:10,b=0:")}
     model_options = {key: _value(text) for key, text in _pairs(options.option, "--option", "knots=20")}
+    method = {key[7:]: model_options.pop(key) for key in list(model_options) if key.startswith("method.")}
     if model_options and "~" in options.model:
-        raise InputError("--option belongs to built-in models such as `spline`; drop it.")
+        raise InputError(
+            "--option belongs to built-in models such as `spline`, or is a method's, as method.resamples=999."
+        )
     domain = model_options.pop("domain", None)
     return fitting.fit(
-        {"name": options.model, **model_options} if options.option else options.model,
+        {"name": options.model, **model_options} if model_options else options.model,
         options.data,
         start or None,
         x=options.x,
@@ -86,7 +89,7 @@ def _fit(options: argparse.Namespace) -> Fit:
         weights=options.weights,
         sigma=options.sigma,
         absolute_sigma=options.absolute_sigma,
-        method=options.method,
+        method={"name": options.method, **method},
         level=options.level,
         max_iter=options.max_iter,
         seed=options.seed,
@@ -201,9 +204,10 @@ def _print_json(record: dict[str, Any]) -> None:
 
 
 def _finite(value: Any) -> Any:
-    """With None for NaN and infinity, which JSON lacks."""
+    """With None for NaN and infinity, which JSON lacks. So that they differ, infinite limits are listed as "open"."""
     if isinstance(value, dict):
-        return {key: _finite(each) for key, each in value.items()}
+        sides = [side for side in ("lower", "upper") if value.get(side) in (-math.inf, math.inf)]
+        return {key: _finite(each) for key, each in value.items()} | ({"open": sides} if sides else {})
     if isinstance(value, list | tuple):
         return [_finite(each) for each in value]
     if isinstance(value, float) and not math.isfinite(value):

@@ -58,3 +58,13 @@ def test_exact_intervals_for_a_line_cover_at_any_level(method):
 def test_the_profile_stands_in_for_a_delta_method_of_any_scale():
     fit = ss.fit(SATURATION, DATA, method={"name": "delta", "scale": "mle"})
     assert set(fit.audit(1000, at=[1], progress=False).summary()["use"]) == {"profile"}
+
+
+def test_an_audit_says_why_a_profile_that_covers_is_not_advised():
+    x = np.array([0.1, 0.3, 1, 3, 10, 30, 100] * 2)
+    data = {"x": x, "y": 100 * x / (60 + x) + 10 * np.random.default_rng(2).normal(size=14)}
+    audit = ss.fit("y ~ top*x/(e+x)", data, {"top": 100, "e": 30}).audit(n_jobs=1, progress=False)
+    row = audit.summary().set_index("target").loc["e"]
+    assert row["profile_coverage"] > 0.94
+    assert row["use"] != "profile"
+    assert "It is not advised for" in " ".join(str(audit).split())

@@ -253,3 +253,16 @@ def test_the_commands_exit_status(cli, file):
     for extra in (["--start", "a"], ["--start", "a=one"], ["--bounds", "a=1"], ["--at", "z=1"], ["--at", "no.csv"]):
         refused = cli("fit", file, DECAY, *extra)
         assert (refused.returncode, refused.stdout, refused.stderr.count("\n")) == (2, "", 1)
+
+
+def test_the_command_takes_a_methods_options_and_names_open_sides(cli):
+    x = np.array([1, 2, 3, 4, 5, 6.0])
+    data = pd.DataFrame({"x": x, "y": 100 * x / (20 + x) + np.array([1, -1, 1.5, -1.5, 1, -1])})
+    data.to_csv("d.csv", index=False)
+    command = "fit", "d.csv", "y ~ top*x/(e+x)", "--start", "top=100,e=20", "--json", "--method"
+    done = cli(*command, "calibrated", "--level", 0.999, "--option", "method.resamples=1999")
+    method = {"name": "calibrated", "resamples": 1999}
+    own = ss.fit(command[2], data, {"top": 100, "e": 20}, method=method, level=0.999).params
+    assert json.loads(done.stdout)["params"]["e"]["upper"] == pytest.approx(own.loc["e", "upper"])
+    profiled = json.loads(cli(*command, "profile").stdout)["params"]["e"]
+    assert (profiled["upper"], profiled["open"]) == (None, ["upper"])

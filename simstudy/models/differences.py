@@ -114,6 +114,14 @@ class OnColumn:
             pass
         return np.full(len(self.column), np.nan)
 
+    def rounded_parameter(self, theta: Array, values: Array) -> str | None:
+        """One that plainly moves most of the values (N,) at θ, but none of those when it moves by only a billionth."""
+        for name, move in zip(self.names, np.diag(theta), strict=True):
+            is_moved = np.abs(self.values(theta + 1e-2 * move) - values) > 1e-5 * np.abs(values)
+            if is_moved.mean() > 0.5 and (self.values(theta + 1e-9 * move) == values)[is_moved].mean() > 0.9:
+                return name
+        return None
+
     def linearised(self, theta: Array) -> Array:
         """The Jacobian, to about ten digits, and then the values (p + 1, N)."""
         out = np.full((len(theta) + 1, len(self.column)), np.nan)

@@ -71,6 +71,12 @@ class Function(NamedParameters):
                 "The function is given its whole column, and a missing input there leaves other rows without "
                 "a value; fill it in, or leave its row out with `where`."
             )
+        with _quietly():
+            if trials and (name := whole._on_column().rounded_parameter(*trials[-1])):
+                raise InputError(
+                    f"The function does not change when `{name}` moves a little, as if it rounded its values or "
+                    "worked in float32, so a fit could not leave its start; compute in float64, without rounding."
+                )
         return whole
 
     def for_study(self, design: Callable[[], Array], domain: Array, stays_on_design: bool) -> "Function":

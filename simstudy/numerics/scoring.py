@@ -44,48 +44,44 @@ def score(fits: Scored, ok: Array, reference: Array, first: int) -> tuple[Array,
     """
     count, m = fits.prediction.shape
     scores, depth = np.full((len(SCORES), count), np.nan), 2 * int(math.log2(count)) + 3
-    ranges, stack = np.zeros((depth, 2), np.int64), np.zeros((depth, len(SUMS), padded(m)))
-    whole = np.zeros((3, padded(m)))
+    ranges, stack = np.zeros((depth, 2), np.int64), _aligned(depth * len(SUMS), m).reshape(depth, len(SUMS), -1)
+    whole = _aligned(3, m)
     copy_rows(reference, whole)
-    spare = np.zeros((17, padded(m))), np.zeros(4)
-    top = _climb(fits, ok, whole, first, scores, ranges, stack, spare)
+    top = _climb(fits, ok, whole, first, scores, ranges, stack)
     sums = np.zeros((top, len(SUMS), m))
     for node in range(top):
         copy_rows(stack[node], sums[node])
     return scores, ranges[:top], sums
 
 
+@jit
+def _aligned(rows: int, m: int) -> Array:
+    """Padded rows of zeros, in which no vector straddles two lines of the cache."""
+    memory = np.zeros(rows * padded(m) + LANES)
+    first = -(np.int64(memory.ctypes.data) // 8) % LANES
+    return memory[first : first + rows * padded(m)].reshape(rows, padded(m))
+
+
 @jit_inner
-def _climb(
-    fits: Scored,
-    ok: Array,
-    reference: Array,
-    first: int,
-    scores: Array,
-    ranges: Integers,
-    stack: Array,
-    spare: tuple[Array, Array],
-) -> int:
+def _climb(fits: Scored, ok: Array, reference: Array, first: int, scores: Array, ranges: Integers, stack: Array) -> int:
     """Push each node on the stack, and add it to its left sibling if that is on top. Returns the stack's height."""
-    (group, along), top, b = spare, 0, 0
-    _take_roots(fits.unit, 0, group)
+    top, b = 0, 0
     while b < len(ok):
         # Four replicates are added up in registers where they form a node; storing each would cost twice as much.
-        start, node = first + b, stack[top]
+        start = first + b
         length = 4 if start % 4 == 0 and b + 4 <= len(ok) else 1
-        _clear(node, _COVERED, _NON_ESTIMABLE)
-        for k in range(4):
-            if k < length and ok[b + k]:
-                along[k] = _integrate(fits, b + k, reference, scores, group, k, node)
-                if len(fits.lower):
-                    _score_limits(fits, b + k, reference, scores, group, k, node)
-                else:
-                    _score_symmetric(fits, b + k, reference, scores, group, k, node)
-            else:
-                along[k] = 0.0
-                _clear(group, k, 4 + k)
-                _clear(group, 8 + k, 12 + k)
-        _add_moments(group, along, node)
+        one, two = (
+            _integrate(fits, ok, b, 0, length, reference, scores),
+            _integrate(fits, ok, b, 1, length, reference, scores),
+        )
+        three = _integrate(fits, ok, b, 2, length, reference, scores)
+        _sum_up(
+            fits,
+            (one, two, three, _integrate(fits, ok, b, 3, length, reference, scores)),
+            reference,
+            scores,
+            stack[top],
+        )
         b += length
         while top and start & length and ranges[top - 1, 0] == start - length:
             top, start, length = top - 1, start - length, 2 * length
@@ -97,19 +93,22 @@ def _climb(
     return top
 
 
-@jit_ordered
-def _clear(rows: Array, one: int, other: int) -> None:
-    for t in range(0, rows.shape[1], LANES):
-        store(rows, one, t, 0.0)
-        store(rows, other, t, 0.0)
+class _Replicate(NamedTuple):
+    row: int  # negative for one that does not count
+    along: float  # a
+    factor: float  # the half-width of a symmetric interval at unit variance
+    endless: float  # the variance of what is not estimable
 
 
 @jit_merged
-def _integrate(fits: Scored, b: int, reference: Array, scores: Array, group: Array, k: int, node: Array) -> float:
-    """Score a replicate's curve, put its d and v in rows k and 4 + k of `group`, and return a."""
+def _integrate(fits: Scored, ok: Array, first: int, k: int, length: int, reference: Array, scores: Array) -> _Replicate:
+    """Score the curve of a node's k-th replicate."""
+    b = first + k
+    if k >= length or not ok[b]:
+        return _Replicate(-1, 0.0, 0.0, 0.0)
     prediction, units, multiplier, row = fits.prediction, fits.unit, fits.multiplier[b], min(b, len(fits.unit) - 1)
-    defined = math.isfinite(multiplier * fits.quantile[b])
-    endless = math.inf if defined else math.nan  # the variance of what is not estimable
+    factor = fits.quantile[b] * math.sqrt(multiplier)
+    endless = math.inf if math.isfinite(factor) else math.nan
     ise = spread = along = variance = non_estimable = broadcast(0.0)
     for t in range(0, prediction.shape[1], LANES):
         truth, centre, weight = load(reference, 0, t), load(reference, 1, t), load(reference, 2, t)
@@ -117,101 +116,85 @@ def _integrate(fits: Scored, b: int, reference: Array, scores: Array, group: Arr
         squared_error, d = (value - truth) * (value - truth), value - centre
         ise, variance = ise + weight * squared_error, variance + weight * unit
         spread, along = spread + weight * d * d, along + weight * d * (centre - truth)
-        store(group, k, t, d)
-        store(group, 4 + k, t, multiplier * unit)
     if not total(variance) < math.inf:
         for t in range(0, prediction.shape[1], LANES):
-            is_endless = load_cut(units, row, t) == math.inf
-            non_estimable += where(is_endless, load(reference, 2, t), 0.0)
-            store(group, 4 + k, t, where(is_endless, endless, load(group, 4 + k, t)))
-            store(node, _NON_ESTIMABLE, t, load(node, _NON_ESTIMABLE, t) + where(is_endless, 1.0, 0.0))
+            non_estimable += where(load_cut(units, row, t) == math.inf, load(reference, 2, t), 0.0)
     scores[0, b], scores[1, b], scores[4, b] = total(ise), total(spread), total(non_estimable)
     scores[2, b] = endless if scores[4, b] else multiplier * total(variance)
-    return total(along)
-
-
-@jit_merged
-def _take_roots(unit: Array, row: int, group: Array) -> None:
-    for t in range(0, unit.shape[1], LANES):
-        store(group, 16, t, sqrt(load_cut(unit, row, t)))
-
-
-@jit_merged
-def _score_symmetric(fits: Scored, b: int, reference: Array, scores: Array, group: Array, k: int, node: Array) -> None:
-    """Score intervals about the prediction. One whose variance is infinite says nothing, and does not cover."""
-    if len(fits.unit) > 1:
-        _take_roots(fits.unit, b, group)
-    factor, sums = fits.quantile[b] * math.sqrt(fits.multiplier[b]), (broadcast(0.0), broadcast(0.0), broadcast(0.0))
-    for t in range(0, fits.prediction.shape[1], LANES):
-        root, error = load(group, 16, t), load_cut(fits.prediction, b, t) - load(reference, 0, t)
-        half_width = where(root == math.inf, math.inf, factor * root)
-        miss = abs(error) - half_width
-        is_covered = where((root < math.inf) & (miss <= 0.0), 1.0, 0.0)
-        sums = _count(is_covered, 2.0 * half_width, miss, fits.penalty, reference, t, group, k, node, sums)
-    scores[3, b] = total(sums[0]) if math.isfinite(factor) else math.nan
-    scores[5, b], scores[6, b] = total(sums[1]), total(sums[2])
-
-
-@jit_merged
-def _score_limits(fits: Scored, b: int, reference: Array, scores: Array, group: Array, k: int, node: Array) -> None:
-    """Score any limits. As above, those of what the data leave open do not cover."""
-    row, unit_row = min(b, len(fits.held) - 1), min(b, len(fits.unit) - 1)
-    sums = broadcast(0.0), broadcast(0.0), broadcast(0.0)
-    for t in range(0, fits.prediction.shape[1], LANES):
-        lower, upper, held = load_cut(fits.lower, b, t), load_cut(fits.upper, b, t), load_cut(fits.held, row, t)
-        is_covered = where((lower <= held) & (held <= upper), 1.0, 0.0)
-        is_covered = where(load_cut(fits.unit, unit_row, t) == math.inf, 0.0, is_covered)
-        miss = where(held < lower, lower - held, held - upper)
-        sums = _count(is_covered, upper - lower, miss, fits.penalty, reference, t, group, k, node, sums)
-    scores[5, b], scores[6, b] = total(sums[1]), total(sums[2])
-    scores[3, b] = math.nan if math.isnan(scores[5, b]) else total(sums[0])
-
-
-@jit_merged
-def _count(
-    is_covered: Vector,
-    width: Vector,
-    miss: Vector,
-    penalty: float,
-    reference: Array,
-    t: int,
-    group: Array,
-    k: int,
-    node: Array,
-    sums: tuple[Vector, Vector, Vector],
-) -> tuple[Vector, Vector, Vector]:
-    """Put w and s in rows 8 + k and 12 + k of `group`, and add to the node and to the three integrals."""
-    weight, interval_score = load(reference, 2, t), width + penalty * where(miss > 0.0, miss, 0.0)
-    store(group, 8 + k, t, width)
-    store(group, 12 + k, t, interval_score)
-    store(node, _COVERED, t, load(node, _COVERED, t) + is_covered)
-    return sums[0] + weight * is_covered, sums[1] + weight * width, sums[2] + weight * interval_score
+    return _Replicate(b, total(along), factor, endless)
 
 
 @jit_ordered
-def _add_moments(group: Array, along: Array, node: Array) -> None:
-    """The node's sums of products, from four replicates' d, v, w and s (16, m) and a (4,)."""
-    a = along[0], along[1], along[2], along[3]
+def _at(fits: Scored, replicate: _Replicate, reference: Array, t: int) -> tuple[Vector, ...]:
+    """d, v, whether it is not estimable, whether it covers, w and s. What is not estimable does not cover."""
+    b, zero = replicate.row, broadcast(0.0)
+    if b < 0:
+        return zero, zero, zero, zero, zero, zero
+    value, unit = load_cut(fits.prediction, b, t), load_cut(fits.unit, min(b, len(fits.unit) - 1), t)
+    is_open = unit == math.inf
+    if len(fits.lower):
+        lower, upper = load_cut(fits.lower, b, t), load_cut(fits.upper, b, t)
+        held = load_cut(fits.held, min(b, len(fits.held) - 1), t)
+        width, miss = upper - lower, where(held < lower, lower - held, held - upper)
+    else:
+        half_width = where(is_open, math.inf, replicate.factor * sqrt(unit))
+        width, miss = half_width + half_width, abs(value - load(reference, 0, t)) - half_width
+    return (
+        value - load(reference, 1, t),
+        where(is_open, replicate.endless, fits.multiplier[b] * unit),
+        where(is_open, 1.0, 0.0),
+        where(is_open, 0.0, where(miss <= 0.0, 1.0, 0.0)),
+        width,
+        where(miss > 0.0, width + fits.penalty * miss, width),
+    )
+
+
+@jit_ordered
+def _sum_up(fits: Scored, four: tuple[_Replicate, ...], reference: Array, scores: Array, node: Array) -> None:
+    """Fill a node with the sums of four replicates, and integrate their intervals' scores."""
+    a, zero = (four[0].along, four[1].along, four[2].along, four[3].along), broadcast(0.0)
+    coverage = width = interval_score = (zero, zero, zero, zero)
     for t in range(0, node.shape[1], LANES):
-        d = load(group, 0, t), load(group, 1, t), load(group, 2, t), load(group, 3, t)
-        d2 = _times(d, d)
+        e, f = _at(fits, four[0], reference, t), _at(fits, four[1], reference, t)
+        g, h = _at(fits, four[2], reference, t), _at(fits, four[3], reference, t)
+        d, v, covered = (e[0], f[0], g[0], h[0]), (e[1], f[1], g[1], h[1]), (e[3], f[3], g[3], h[3])
+        w, s, weight = (e[4], f[4], g[4], h[4]), (e[5], f[5], g[5], h[5]), load(reference, 2, t)
+        coverage, width = _plus(coverage, weight, covered), _plus(width, weight, w)
+        interval_score = _plus(interval_score, weight, s)
+        d2, vd = _times(d, d), _times(v, d)
         store(node, _D, t, _sum(d))
         store(node, _D2, t, _sum(d2))
         store(node, _D3, t, _sum(_times(d2, d)))
         store(node, _D4, t, _sum(_times(d2, d2)))
-    for t in range(0, node.shape[1], LANES):
-        d = load(group, 0, t), load(group, 1, t), load(group, 2, t), load(group, 3, t)
-        v = load(group, 4, t), load(group, 5, t), load(group, 6, t), load(group, 7, t)
-        store(node, _AD, t, _sum(_times(a, d)))
         store(node, _V, t, _sum(v))
         store(node, _V2, t, _sum(_times(v, v)))
-        store(node, _VD, t, _sum(_times(v, d)))
-        store(node, _VD2, t, _sum(_times(_times(v, d), d)))
-    for row, first in ((_W, 8), (_S, 12)):
-        for t in range(0, node.shape[1], LANES):
-            w = load(group, first, t), load(group, first + 1, t), load(group, first + 2, t), load(group, first + 3, t)
-            store(node, row, t, _sum(w))
-            store(node, row + 1, t, _sum(_times(w, w)))
+        store(node, _VD, t, _sum(vd))
+        store(node, _VD2, t, _sum(_times(vd, d)))
+        store(node, _AD, t, _sum(_times(a, d)))
+        store(node, _COVERED, t, _sum(covered))
+        store(node, _NON_ESTIMABLE, t, _sum((e[2], f[2], g[2], h[2])))
+        store(node, _W, t, _sum(w))
+        store(node, _W2, t, _sum(_times(w, w)))
+        store(node, _S, t, _sum(s))
+        store(node, _S2, t, _sum(_times(s, s)))
+    _record(fits, four[0], coverage[0], width[0], interval_score[0], scores)
+    _record(fits, four[1], coverage[1], width[1], interval_score[1], scores)
+    _record(fits, four[2], coverage[2], width[2], interval_score[2], scores)
+    _record(fits, four[3], coverage[3], width[3], interval_score[3], scores)
+
+
+@jit_ordered
+def _record(fits: Scored, replicate: _Replicate, coverage: Vector, width: Vector, score: Vector, scores: Array) -> None:
+    b = replicate.row
+    if b >= 0:
+        scores[5, b], scores[6, b] = total(width), total(score)
+        is_defined = not math.isnan(scores[5, b]) if len(fits.lower) else math.isfinite(replicate.factor)
+        scores[3, b] = total(coverage) if is_defined else math.nan
+
+
+@jit_ordered
+def _plus(sums: tuple[Vector, ...], weight: Vector, a: tuple[Vector, ...]) -> tuple[Vector, ...]:
+    return sums[0] + weight * a[0], sums[1] + weight * a[1], sums[2] + weight * a[2], sums[3] + weight * a[3]
 
 
 @jit_ordered

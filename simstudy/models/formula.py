@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -31,6 +31,15 @@ class Formula(NamedParameters):
 
     def parameters(self, inputs: int) -> tuple[str, ...]:
         """The parameters' names: in the start's order if there is one, otherwise as they first appear."""
+        if inputs not in self._names:
+            self._names[inputs] = self._checked_names(inputs)
+        return self._names[inputs]
+
+    @cached_property
+    def _names(self) -> dict[int, tuple[str, ...]]:
+        return {}
+
+    def _checked_names(self, inputs: int) -> tuple[str, ...]:
         columns = named_inputs(np.empty((0, inputs))) if self.inputs is None else self.inputs
         found = [name for name in names(parse(self.expr)) if name not in columns]
         for name in found:

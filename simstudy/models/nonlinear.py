@@ -129,10 +129,12 @@ class NonlinearModel(Penalised):
         return self._squared_errors(self.descend(target, np.array(starts), steps, 1e-12).theta[0], target)
 
     def closest(self, target: Target, nodes: Target) -> Fits:
-        starts = self.starter(nodes)(Batch(nodes.y[None]))[0, 0], self.best_fit(target)[0]
-        own, found = (self.descend(target, start[None], 1000, 1e-22) for start in starts)
-        ties = own.rss[0] <= (1 + 1e-6) * found.rss[0] + 1e-24 * (target.y**2 @ target.weights)
-        theta, setting = (own if ties else found).theta[0], replace(target.setting(), points=target.x)
+        fits = self.descend(target, self.starter(nodes)(Batch(nodes.y[None]))[0, :1], 1000, 1e-22)
+        exact = 1e-24 * (target.y**2 @ target.weights)
+        if not fits.rss[0] <= exact:
+            found = self.descend(target, self.best_fit(target)[0][None], 1000, 1e-22)
+            fits = fits if fits.rss[0] <= (1 + 1e-6) * found.rss[0] + exact else found
+        theta, setting = fits.theta[0], replace(target.setting(), points=target.x)
         evaluator = replace(self, penalty=0.0, max_iter=0)
         fitter = evaluator._bind(self.compiled(len(target.domain)), lambda batch: theta[None, None], setting)
         return fitter(Batch(target.y[None], detail=True))

@@ -73,6 +73,10 @@ def _names_in(node: Node) -> tuple[str, ...]:
 def check_names(claim: Claim, known: Sequence[str]) -> None:
     for name in used_names(claim, known):
         if name not in known:
+            if name in ("bias", "rbias", "empse", "modelse", "target") and "imse" in known:
+                raise InputError(
+                    f"`{name}` is a column of `parameters()`; give the claim `{claim.title}` parameters=true."
+                )
             raise unknown(f"column in the claim `{claim.title}`:", name, known)
 
 

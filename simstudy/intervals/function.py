@@ -145,6 +145,9 @@ def _read(result: Any, own: Array, problem: Problem) -> Array:
         table[:, :m] = _interval(at_points, own[:m], problem.level)
     if not isinstance(of_targets, Mapping):
         raise ValueError('"parameters" must be a dict of limits by name, as in {"k": (lower, upper)}')
+    for name in of_targets if problem.names else ():
+        if name not in (known := (*problem.names, *problem.model.parameters(problem.setting.points.shape[1]))):
+            raise unknown("parameter", name, dict.fromkeys(known))
     for j, name in enumerate(problem.names, m):
         if (given := of_targets.get(name)) is not None:
             if not isinstance(given, Mapping) and np.shape(given) != (2,):

@@ -47,7 +47,7 @@ class Intervals:
     def with_variance(self, variance: Array) -> "Intervals":
         """The same estimates with other variances (B, k). What the data leave open stays open."""
         unit = np.where(np.isinf(self.unit_variance), np.inf, variance)
-        return replace(self, unit_variance=unit, multiplier=np.ones(len(unit)))
+        return replace(self, unit_variance=unit, multiplier=np.where(np.isnan(self.multiplier), np.nan, 1.0))
 
     @cached_property
     def se(self) -> Array:

@@ -115,10 +115,11 @@ class OnColumn:
         return np.full(len(self.column), np.nan)
 
     def rounded_parameter(self, theta: Array, values: Array) -> str | None:
-        """One that plainly moves most of the values (N,) at θ, but none of those when it moves by only a billionth."""
+        """One that moves many of the values (N,) at θ in proportion, but few of those when it moves by a billionth."""
         for name, move in zip(self.names, np.diag(theta), strict=True):
-            is_moved = np.abs(self.values(theta + 1e-2 * move) - values) > 1e-5 * np.abs(values)
-            if is_moved.mean() > 0.5 and (self.values(theta + 1e-9 * move) == values)[is_moved].mean() > 0.9:
+            far, near, least = (self.values(theta + share * move) - values for share in (1e-2, 5e-3, 1e-9))
+            is_moved = (np.abs(far) > 1e-5 * np.abs(values)) & (np.abs(far - 2 * near) < 0.2 * np.abs(far))
+            if is_moved.sum() >= max(3, len(values) / 10) and (least[is_moved] == 0).mean() > 0.6:
                 return name
         return None
 

@@ -72,7 +72,7 @@ class Function(NamedParameters):
                 "a value; fill it in, or leave its row out with `where`."
             )
         with _quietly():
-            if trials and (name := whole._on_column().rounded_parameter(*trials[-1])):
+            if trials and (name := whole._on_column().rounded_parameter(*trials[min(1, len(trials) - 1)])):
                 raise InputError(
                     f"The function does not change when `{name}` moves a little, as if it rounded its values or "
                     "worked in float32, so a fit could not leave its start; compute in float64, without rounding."

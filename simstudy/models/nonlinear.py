@@ -134,10 +134,22 @@ class NonlinearModel(Penalised):
         if not fits.rss[0] <= exact:
             found = self.descend(target, self.best_fit(target)[0][None], 1000, 1e-22)
             fits = fits if fits.rss[0] <= (1 + 1e-6) * found.rss[0] + exact else found
-        theta, setting = fits.theta[0], replace(target.setting(), points=target.x)
+        theta, setting = (
+            self._without_round_off(fits.theta[0], target, exact),
+            replace(target.setting(), points=target.x),
+        )
         evaluator = replace(self, penalty=0.0, max_iter=0)
         fitter = evaluator._bind(self.compiled(len(target.domain)), lambda batch: theta[None, None], setting)
         return fitter(Batch(target.y[None], detail=True))
+
+    def _without_round_off(self, theta: Array, target: Target, exact: float) -> Array:
+        """An amplitude of 1e-17 would seem to determine the shape that it multiplies, so it becomes 0."""
+        theta, gradients = theta.copy(), self.evaluate(theta, target.x, target.domain)[1]
+        for j in np.argsort(np.abs(theta)):
+            if abs(theta[j]) < 1e-9 and 0 < theta[j] ** 2 * (gradients[j] ** 2 @ target.weights) <= exact:
+                theta[j] = 0.0
+                gradients = self.evaluate(theta, target.x, target.domain)[1]
+        return theta
 
     def descend(self, target: Target, starts: Array, max_iter: int, tol: float) -> Fits:
         """Fit the target from each of the starts (k, p), without a penalty. The fits come best first."""

@@ -158,13 +158,20 @@ def by_name(given: Any) -> dict[str, Any]:
     return named
 
 
+def in_parameters(expression: Any, known: tuple[str, ...]) -> Node:
+    """The tree of an expression in some of the `known` parameters, and in nothing else."""
+    root = parse(expression)
+    if not names(root):
+        raise InputError(f"`{expression}` is a constant; derive a function of the parameters ({', '.join(known)}).")
+    for used in names(root):
+        if used not in known:
+            raise unknown("parameter", used, known)
+    return root
+
+
 def _quantity(name: str, given: Any, shape: MeanFunction, fits: Fits) -> Quantity:
     if not callable(given):
-        root = parse(given)
-        for used in names(root) or [str(given)]:  # a constant is refused too
-            if used not in shape.names:
-                raise unknown("parameter", used, shape.names)
-        return Expression(shape, root)
+        return Expression(shape, in_parameters(given, shape.names))
     quantity = Computed(shape, given, _taken(given, shape.names), _steps(fits))
     if not quantity.gradients(fits.theta).any():
         raise InputError(

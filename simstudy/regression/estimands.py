@@ -9,11 +9,10 @@ import numpy as np
 from simstudy.analysis.catalogue import DEFAULTS
 from simstudy.engine.describe import describe
 from simstudy.errors import InputError, number, one_of, unknown
-from simstudy.expressions import names, parse
 from simstudy.intervals.method import Intervals
 from simstudy.models.mean_function import MeanFunction, mean_function
 from simstudy.models.model import Batch, Model, Target
-from simstudy.models.targets import Parameters, Quantity, by_name, derived, for_replicates
+from simstudy.models.targets import Parameters, Quantity, by_name, derived, for_replicates, in_parameters
 from simstudy.numerics.arrays import Array
 from simstudy.numerics.delta import unit_variance_of
 from simstudy.numerics.fits import NOT_FINITE, Fits
@@ -37,7 +36,7 @@ class Estimands:
         return (*self.parameters, *self.derive)
 
     def targets(self, model: Model, n: int, sigma: float, nodes: Target, design: Target | None) -> Targets:
-        """True values are those of the closest fit, without a penalty, to noiseless data on a fixed design.
+        """True values are those of the closest fit, without a penalty, to noiseless data on the `design`.
 
         Without one, or for what it leaves open, the fit is to the truth over the whole domain.
         """
@@ -108,9 +107,8 @@ def estimands_of(row: Mapping[str, Any], model: Model, inputs: int) -> tuple[Est
     for name, each in derive.items():
         if name in known:
             raise InputError(f"`derive` names `{name}`, which is a parameter; give it another name.")
-        for used in () if callable(each) else names(parse(each)) or [str(each)]:
-            if used not in known:
-                raise unknown("parameter", used, known)
+        if not callable(each):
+            in_parameters(each, known)
     settings = given | {"level": level, "parameters": describe(given["parameters"]), "derive": describe(derive or None)}
     settings |= {f"derive.{name}": describe(each) for name, each in derive.items()}
     return Estimands(level, given["interval"] == "prediction", parameters, derive), settings

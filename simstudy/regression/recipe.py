@@ -20,6 +20,7 @@ from simstudy.numerics.arrays import Array, frozen
 from simstudy.numerics.fits import NOT_FINITE, STATUS_MESSAGES, Fits
 from simstudy.numerics.quadrature import equally_weighted, lattice
 from simstudy.numerics.scoring import SCORES, SUMS, Scored, score
+from simstudy.regression.designs import Random
 from simstudy.regression.estimands import Estimands
 from simstudy.regression.integration import Integration, integrate
 from simstudy.regression.mechanism import Mechanism
@@ -31,6 +32,7 @@ from simstudy.user_code import joined_warnings
 
 _PILOT_SECONDS = 0.005
 _DECIDES_A_FIT = ("y", "x", "rng", "rows", "start", "root_weights")
+_DRAWN_ROWS = 2**20
 _SAMPLE_FITS = 3
 _SAMPLE_ROWS = 500  # of data kept with the first sample fit
 
@@ -107,9 +109,7 @@ class Regression:
         if isinstance(fitter, OnDesign) and design is not None and self.method.keeps_estimate:
             exact = exact_imse(fitter.smoother, mechanism, design, centre - truth, points.weights)
         floor, estimands = round_off(target.y, target.weights), self.estimands
-        noiseless = None
-        if design is not None and signal is not None:
-            noiseless = Target(mechanism.domain, design, signal, np.full(len(signal), 1 / len(signal)))
+        noiseless = self._noiseless(design, signal, target) if estimands.names else None
         targets, true_values = estimands.targets(self.model, mechanism.n, mechanism.sigma, target, noiseless)
         model = self.model.as_fitted(mechanism.domain, mechanism.n)[0] if targets else self.model
         problem = Problem(
@@ -138,6 +138,19 @@ class Regression:
         constants |= self.stored or {}
         reference = frozen([constants[name] for name in ("truth", "centre", "weights")])
         return _Prepared(design, signal, problem, reference, constants)
+
+    def _noiseless(self, x: Array | None, signal: Array | None, nodes: Target) -> Target | None:
+        """The truth on the design. For one that is redrawn it is on many draws together, unless the nodes will do."""
+        mechanism = self.mechanism
+        if x is None or signal is None:
+            unpenalised = self.model.without_penalty()
+            if isinstance(mechanism.design, Random) or unpenalised.distance(nodes) <= round_off(nodes.y, nodes.weights):
+                return None
+            seconds = self.model.seconds_per_fit(mechanism.n, len(nodes.domain), True)
+            count = np.clip(_DRAWN_ROWS // mechanism.n, 1, 2**14 if seconds is not None and seconds < 1e-3 else 64)
+            x = mechanism.draw_design(np.random.default_rng(0), int(count)).reshape(-1, len(nodes.domain))
+            signal = mechanism.values(x)
+        return Target(mechanism.domain, x, signal, np.full(len(signal), 1 / len(signal)))
 
     def _integration(self, pilot: Pilot) -> Integration:
         mechanism, setting, x = self.mechanism, pilot.setting, self.points
@@ -237,12 +250,14 @@ class Regression:
         )
 
     def collect(self, prepared: _Prepared, results: list[_Scored]) -> Output:
+        replicates = concatenate([(len(result.replicates["replicate"]), result.replicates) for result in results])
         return Output(
-            concatenate([(len(result.replicates["replicate"]), result.replicates) for result in results]),
+            replicates,
             prepared.constants,
             merge(each for result in results for each in result.sums),
             SUMS,
             [sample for result in results for sample in result.samples],
+            traceback=next(filter(None, replicates.get("failure", ())), None),
         )
 
     def show(self, data: Data, row: int) -> Columns:

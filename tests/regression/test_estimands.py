@@ -69,3 +69,39 @@ def test_derived_quantities_come_from_a_config_its_grid_and_the_command_line(tmp
     assert not main(["-cd", str(tmp_path), *typed, f"out={tmp_path / 'out'}"])
     table = ss.load(tmp_path / "out").parameters().pivot(index="derive.g", columns="target", values="true_value")
     np.testing.assert_allclose(table.loc[["a+k", "a-k"], ["k", "twice", "g", "h"]], [[3, 6, 5, 6], [3, 6, -1, 6]])
+
+
+def parameters_of(reps=20, **settings):
+    return ss.run(ss.regression_study(points=3, **settings), reps, n_jobs=1).parameters().set_index("target")
+
+
+def test_a_shape_with_no_amplitude_has_no_true_value():
+    model = {"name": "formula", "expr": "c + a*exp(-(x-m)^2/0.02)", "start": {"c": 1, "a": 1, "m": 0.4}}
+    table = parameters_of(truth={"name": "formula", "expr": "2 + 0*x"}, model=model, n=20)
+    np.testing.assert_allclose(table["true_value"], [2, 0, np.nan])
+
+
+def test_true_values_follow_the_distribution_of_a_redrawn_design():
+    def crowded(rng, size):
+        return rng.beta(2, 5, size)
+
+    table = parameters_of(truth={"name": "formula", "expr": "x^2"}, model="linear", design=crowded, n=200)
+    np.testing.assert_allclose(table["true_value"], [-1 / 12, 2 / 3], atol=1e-3)
+
+
+@pytest.mark.parametrize("spoil", [lambda values: values.astype(np.float32), lambda values: np.round(values, 4)])
+def test_a_function_that_rounds_is_refused(spoil):
+    model = {"name": "function", "function": lambda x, a, k: a * spoil(np.exp(-k * x)), "start": {"a": 2, "k": 3}}
+    with pytest.raises(ss.InputError, match="does not change when `k` moves"):
+        parameters_of(truth=DECAY, model=model, n=20)
+
+
+def test_a_fit_with_no_residuals_has_no_bootstrap_interval():
+    table = parameters_of(model="linear", n=2, method="bootstrap")
+    assert table[["coverage", "width"]].isna().all(axis=None)
+
+
+def test_limits_for_a_parameter_that_does_not_exist_fail():
+    study = ss.regression_study(model="linear", n=9, method=lambda y: {"se": 1, "parameters": {"slope": {"se": 1}}})
+    with pytest.raises(ss.RunError, match="Unknown parameter `slope`"):
+        ss.run(study, 2, n_jobs=1)

@@ -16,6 +16,7 @@ from simstudy.numerics.factor import cholesky, copy, explained, gram, inverse_fo
 from simstudy.numerics.fits import CAPPED, CONVERGED, NOT_FINITE
 from simstudy.numerics.internals import column_at, doubles_at, fill_at, kernel_at
 from simstudy.numerics.jit import jit, jit_inner, jit_merged, kernel
+from simstudy.numerics.kernels import linear_kernel
 from simstudy.numerics.problem import Kernel, Objective, Workspace, linearise, objective, workspace
 from simstudy.numerics.solver import minimise
 
@@ -27,6 +28,7 @@ _PULL = 25.0  # what it costs a fit to stay where it is
 _STRIDE = 0.3  # the longest step, as a share of the limit's profile t
 _FAR = 1e6  # a plateau has no end once a parameter has grown so many times
 _MOST_STEPS = 600
+_GAIN = 1e-5  # by which a refit from elsewhere must be lower to overturn a limit
 _CHAIN = 15  # limits found from their neighbours, before one is checked
 
 
@@ -47,6 +49,13 @@ class _Job(NamedTuple):
     rise: Array  # (B,)
     columns: Array  # (m, k) what the target's kernel reads
     known: Array  # no rows: the solver is never told the kernel's output
+    anchors: Array  # (B, a, p) from which to check limits already found; with a = 0 they are yet to be found
+
+
+class _Found(NamedTuple):
+    limits: Array  # (2, B, m)
+    is_doubtful: np.ndarray  # (B,) whether the fit is loose, or a limit took a march
+    ends: Array  # (2, B or 0, m, p) θ at each limit
 
 
 class _State(NamedTuple):
@@ -70,6 +79,14 @@ class _Side(NamedTuple):
     rise: float
 
 
+class _Point(NamedTuple):
+    """On the profile: the signed target, the rise there, and its derivative, a Lagrange multiplier."""
+
+    at: float
+    height: float
+    slope: float
+
+
 def profile_limits(
     model: Rows,
     target: Rows,
@@ -86,9 +103,61 @@ def profile_limits(
 
     The fits theta (B, p) are to y (B, n) with √w (B or 1, n). A fit whose `rise` (B,) is NaN is skipped.
     A network's least sum of squares often lies at infinite weights, so a refit that runs out of steps is good enough.
+
+    Where a parameter can run to infinity, refits can be stranded on the plateau there while the profile goes on at
+    moderate θ, or with the signs changed. So the limits of such a fit are checked from anchors.
     """
-    (count, p), n, columns = theta.shape, y.shape[1], target.x[0].T
-    response, weights, column = np.zeros(n + 1), np.zeros(n + 1), np.zeros(columns.shape[1])
+    (count, p), m = theta.shape, target.x.shape[2]
+
+    def follow(rows: Any, target: Rows, found: _Found, anchors: Array, is_prediction: bool) -> _Found:
+        x, weights = (each if len(each) == 1 else each[rows] for each in (model.x, root_weights))
+        arrays = x, y[rows], weights, theta[rows], rise[rows], target.x[0].T, np.empty((0, y.shape[1])), anchors
+        _follow(model, target, _Job._make(map(frozen, arrays)), bounds, found, is_prediction, is_network)
+        return found
+
+    no_anchors = np.empty((0, 0, p))
+    limits, is_doubtful, no_ends = follow(slice(None), target, _unfound(count, m, p, False), no_anchors, is_prediction)
+    rows = np.flatnonzero(is_doubtful)
+    if len(rows) and not is_network:
+        parameters = Rows(linear_kernel(), (), 0, np.eye(p)[None])
+        own = follow(rows, parameters, _unfound(len(rows), p, p, True), no_anchors, False)
+        doubted = _Found(limits.take(rows, axis=1), is_doubtful[rows], no_ends)
+        limits[:, rows] = follow(rows, target, doubted, _anchors(theta[rows], own, bounds), is_prediction).limits
+    return limits
+
+
+def _unfound(count: int, m: int, p: int, with_ends: bool) -> _Found:
+    ends = np.full((2, count * with_ends, m, p), np.nan)
+    return _Found(np.full((2, count, m), np.nan), np.zeros(count, bool), ends)
+
+
+def _anchors(theta: Array, own: _Found, bounds: tuple[Array, Array]) -> Array:
+    """Other starts (B, a, p), given the parameters' own profiles; NaN for none, as in a fit with no open side.
+
+    They are θ at each finite limit, and the fit with its open parameters made small; then those and the fit itself
+    with the open parameters scaled. A negative factor leads to the far side of infinity.
+    """
+    is_finite = np.isfinite(own.limits)
+    is_open, fitted = ~(is_finite[0] & is_finite[1])[:, None], theta[:, None]
+    ends = np.where(is_finite[..., None], own.ends, np.nan)
+    near = np.hstack([*ends, np.where(is_open, fitted.clip(-1, 1), fitted).clip(*bounds)])
+    factors = (near, (1, -1, -30)), (fitted, (4, 30, -1, -4, -30, -1000))
+    anchors = np.hstack([each * np.where(is_open, factor, 1) for each, some in factors for factor in some])
+    is_inside = (anchors == anchors.clip(*bounds)).all(axis=2, keepdims=True)
+    return np.where(is_inside & is_open.any(axis=2, keepdims=True), anchors, np.nan)
+
+
+def _follow(
+    model: Rows,
+    target: Rows,
+    job: _Job,
+    bounds: tuple[Array, Array],
+    found: _Found,
+    is_prediction: bool,
+    is_network: bool,
+) -> None:
+    p, n = job.theta.shape[1], job.y.shape[1]
+    response, weights, column = np.zeros(n + 1), np.zeros(n + 1), np.zeros(job.columns.shape[1])
     row = p + 1 + model.scratch_rows
     header = model.kernel.address, target.kernel.address, column.ctypes.data, len(column), row, len(model.shape)
     problem = objective(
@@ -101,12 +170,9 @@ def profile_limits(
         scaled_damping=not is_network,
         tol=1e-13,
     )
-    job = _Job._make(map(frozen, (model.x, y, root_weights, theta, rise, columns, np.empty((0, n)))))
     moving, inside, capped_miss = np.zeros(p), np.zeros(p), 1e-3 if is_network else _REACHED
     state = _State(response, weights, column, frozen(response), moving, inside, row, bool(is_prediction), capped_miss)
-    limits = np.full((2, count, len(columns)), np.nan)
-    _profile_all(_joined_kernel(), problem, job, state, limits)
-    return limits
+    _profile_all(_joined_kernel(), problem, job, state, found)
 
 
 @cache
@@ -139,17 +205,17 @@ def _call_back(theta: Array, x: Array, shape: Integers, out: Array) -> None:
 
 
 @jit
-def _profile_all(kernel: Kernel, problem: Objective, job: _Job, state: _State, limits: Array) -> None:
-    _profile_each(kernel, problem, job, state, workspace(problem, len(state.y)), limits)
+def _profile_all(kernel: Kernel, problem: Objective, job: _Job, state: _State, found: _Found) -> None:
+    _profile_each(kernel, problem, job, state, workspace(problem, len(state.y)), found)
 
 
 @jit_inner
-def _profile_each(kernel: Kernel, problem: Objective, job: _Job, state: _State, work: Workspace, limits: Array) -> None:
+def _profile_each(kernel: Kernel, problem: Objective, job: _Job, state: _State, work: Workspace, found: _Found) -> None:
     """A limit is sought from that of the target before it, which for neighbouring points is near.
 
     Such a chain can stray into another valley, so it counts only if it ends at the limit found from the estimate.
     """
-    p, m = len(state.theta), len(job.columns)
+    p, m, limits = len(state.theta), len(job.columns), found.limits
     for b in range(len(job.y)):
         x, fitted = job.x[min(b, len(job.x) - 1)], job.theta[b]
         copy(job.y[b], state.y)
@@ -162,19 +228,46 @@ def _profile_each(kernel: Kernel, problem: Objective, job: _Job, state: _State, 
                 copy(fitted, state.theta)
                 least = _look(kernel, problem, x, state, work)
                 side = _Side(2.0 * end - 1.0, work.system[state.row + p, 0], least, job.rise[b])
+                if len(job.anchors):
+                    limit, anchors = limits[end, b, j], job.anchors[b]
+                    limit = _checked(kernel, problem, x, state, work, side, fitted, job.known, anchors, limit)
+                    limits[end, b, j] = limit
+                    j += 1
+                    continue
+                if j == end == 0:
+                    found.is_doubtful[b] = _is_loose(fitted, work, side.rise)
                 chained = math.nan
                 if j > unchained_to and abs(limits[end, b, j - 1]) < math.inf:
                     copy(state.inside, state.theta)
                     chained = _leap(kernel, problem, x, state, work, side, 0.1)
                 limits[end, b, j] = chained
                 if math.isnan(chained) or j - settled == _CHAIN or j == m - 1:
-                    limit = _from_estimate(kernel, problem, x, state, work, side, fitted, job.known)
+                    limit, is_marched = _from_estimate(kernel, problem, x, state, work, side, fitted, job.known)
                     limits[end, b, j] = limit
+                    found.is_doubtful[b] |= is_marched
                     if j > settled and not abs(limit - chained) < 1e-6 * abs(limit - side.estimate):
                         j, unchained_to = settled, j
                         continue
                     settled = j + 1
+                if found.ends.shape[1]:
+                    copy(state.theta, found.ends[end, b, j])
                 j += 1
+
+
+@jit_merged
+def _is_loose(theta: Array, work: Workspace, rise: float) -> bool:
+    """Whether Wald's limits are over half their size away for two parameters, which might run off together."""
+    p, loose = len(theta), 0
+    gram(work.system, p, work.normal)
+    for j in range(p):
+        work.spare[j] = 0.0
+    if not cholesky(work.normal, work.spare, 1e-10, work.factor):
+        return True
+    for j in range(p):
+        for i in range(p):
+            work.trial[i] = i == j
+        loose += rise * inverse_form(work.factor, work.trial) > 0.25 * theta[j] ** 2
+    return loose > 1
 
 
 @jit_merged
@@ -187,15 +280,71 @@ def _from_estimate(
     side: _Side,
     fitted: Array,
     known: Array,
-) -> float:
+) -> tuple[float, bool]:
+    """The limit, and whether it took a march."""
     if not side.least < math.inf:
-        return math.nan
+        return math.nan, False
     copy(fitted, state.theta)
     limit = _leap(kernel, problem, x, state, work, side, math.inf)
     if not math.isnan(limit) and _is_joined(kernel, problem, x, state, work, side, fitted, limit):
-        return limit
+        return limit, False
     copy(fitted, state.theta)
-    return _march(kernel, problem, x, state, work, side, fitted, known)
+    start = _Point(side.sign * side.estimate, 0.0, 0.0)
+    return _march(kernel, problem, x, state, work, side, fitted, known, start), True
+
+
+@jit_merged
+def _checked(
+    kernel: Kernel,
+    problem: Objective,
+    x: Array,
+    state: _State,
+    work: Workspace,
+    side: _Side,
+    fitted: Array,
+    known: Array,
+    anchors: Array,
+    limit: float,
+) -> float:
+    """March on from any refit at the limit that falls short of the rise, until none from the anchors (a, p) does.
+
+    Since the target is held at the limit, a valley elsewhere counts only if it leaves no gap in the interval.
+    """
+    untried = len(anchors)
+    for turn in range(4 * len(anchors)):
+        if untried == 0 or not abs(limit) < math.inf:
+            break
+        untried -= 1
+        copy(anchors[turn % len(anchors)], state.theta)
+        if math.isnan(state.theta[0]):
+            continue
+        start = _refit_at(kernel, problem, x, state, work, side, known, limit)
+        if start.height < 1.0 - _GAIN:
+            farther = _march(kernel, problem, x, state, work, side, fitted, known, start)
+            if side.sign * (farther - limit) > 1e-9 * abs(limit):
+                limit, untried = farther, len(anchors)
+    return limit
+
+
+@jit_merged
+def _refit_at(
+    kernel: Kernel, problem: Objective, x: Array, state: _State, work: Workspace, side: _Side, known: Array, aim: float
+) -> _Point:
+    """Pull the target from state.theta to the aim, harder each time, while the rise and the pull cost under 1."""
+    p, point = len(state.theta), _Point(0.0, math.inf, 0.0)
+    for share in (0.1, 1e-3):  # a weaker pull would let it slide toward the estimate, and onto the plateau
+        _look(kernel, problem, x, state, work)
+        span = share * _local_scale(state, work, side.rise)
+        weight = 1.0 if state.is_prediction else math.sqrt(_PULL * side.rise) / span
+        state.y[-1], state.root_weights[-1] = aim, weight
+        value = minimise(kernel, problem, x, state.response, state.theta, work, known)[0]
+        _look(kernel, problem, x, state, work)
+        reached = work.system[state.row + p, 0]
+        slope = 2.0 * side.sign * weight * (aim - reached) * weight / side.rise
+        point = _Point(side.sign * (aim if state.is_prediction else reached), (value - side.least) / side.rise, slope)
+        if state.is_prediction or not point.height < 1.0:
+            break
+    return point
 
 
 @jit_inner
@@ -319,12 +468,12 @@ def _march(
     side: _Side,
     fitted: Array,
     known: Array,
+    start: _Point,
 ) -> float:
-    """Follow the profile from the estimate by refits, in steps that never pass where its tangent meets the limit.
+    """Follow the profile from state.theta by refits, in steps that never pass where its tangent meets the limit.
 
     It ends at the limit; or where the target can go no farther, as at a bound or an asymptote; or on a plateau, which
     is an open side. Round-off and overflow end every plateau at last, so what stops a fit there is no limit.
-    `at` is the signed target, `height` the profile's rise there, and `slope` its derivative, a Lagrange multiplier.
     """
     p, sign, rise = len(state.theta), side.sign, side.rise
     _look(kernel, problem, x, state, work)
@@ -334,9 +483,9 @@ def _march(
     if scale == 0.0:
         return side.estimate
     copy(state.theta, state.inside)
-    at = origin = sign * side.estimate
+    (at, height, slope), origin = start, sign * side.estimate
     step = span = first_step = 0.5 * scale
-    height, slope, flat_at, steep_at, may_grow, status = 0.0, 0.0, -1.0, 0.0, True, CONVERGED
+    flat_at, steep_at, may_grow, status = -math.inf, at - origin, True, CONVERGED
     is_stuck = False
     for _ in range(_MOST_STEPS):
         if at < 0.0:  # a target that is large for its scale approaches 0 by stages: beyond may lie another valley
@@ -390,8 +539,12 @@ def _march(
         status = NOT_FINITE
     copy(state.inside, state.theta)
     _look(kernel, problem, x, state, work)
-    if at - origin < 10.0 * flat_at and not _is_held(problem, state, work):
+    is_held = _is_held(problem, state, work)
+    if at - origin < 10.0 * flat_at and not is_held:
         return sign * math.inf
     is_near = 1.0 - height <= max(100.0 * _REACHED, state.capped_miss)  # refits that crawl may come no nearer
     is_lost = status == NOT_FINITE or (status == CAPPED and not is_stuck)
-    return math.nan if is_lost and not is_near else sign * at
+    if is_lost and not is_near:
+        return math.nan
+    is_zero = abs(at) < 1e-15 * abs(origin) and not (is_held or is_near)  # as where a square can fall no farther
+    return 0.0 if is_zero else sign * at

@@ -135,6 +135,89 @@ def test_limits_follow_a_monotone_function_even_to_its_asymptote():
     assert_allclose(limits[..., 3], expected, atol=1e-5)
 
 
+DOSES = np.array([0.1, 0.3, 1, 3, 10, 30, 100] * 2)
+SATURATING = {
+    "log": {"expr": "top*x/(exp(l)+x)", "start": {"top": 100, "l": 4}},
+    "bounded": {"expr": "top*x/(e+x)", "start": {"top": 100, "e": 100}, "bounds": {"e": [0, None]}},
+    "free": {"expr": "top*x/(e+x)", "start": {"top": 100, "e": 100}},
+}
+
+
+def barely_saturating(seed, e=150):
+    return 100 * DOSES / (e + DOSES) + 10 * np.random.default_rng(seed).normal(size=14)
+
+
+def exact_limits(form, y, rss, df, estimate, at, is_prediction=False):
+    """For each e the curve is linear in top. The limits end the run of those intervals that holds the estimate."""
+    e = np.geomspace(1e-7, 1e11, 20001)
+    if form == "free":  # with more values beside the poles
+        near = np.r_[np.geomspace(1e-7, 0.01, 500), np.linspace(0.01, 0.49, 3000)]
+        e = np.r_[e, -1.0001 * e, -np.outer(np.r_[DOSES[:7], at], np.r_[1 - near, 1 + near]).ravel()]
+    limits = estimate, estimate
+    for _ in range(2):  # the second time on a fine grid about each limit
+        basis = DOSES / (e[:, None] + DOSES)
+        square, there = np.sum(basis**2, axis=1), at / (e + at)
+        top = basis @ y / square
+        room = rss * (1 + stats.t.ppf(0.975, df) ** 2 / df) - y @ y + top**2 * square
+        e, centre = e[room > 0], (top * there)[room > 0]
+        half, last = np.sqrt((room * (there**2 / square + is_prediction))[room > 0]), None
+        lower, upper = centre - half, centre + half
+        while limits != last:
+            joined = (lower <= limits[1] + 1e-3) & (upper >= limits[0] - 1e-3)
+            limits, last = (lower[joined].min(), upper[joined].max()), limits
+        e = np.outer(e[np.isin(lower, limits) | np.isin(upper, limits)], 1 + np.linspace(-1e-3, 1e-3, 401)).ravel()
+    return limits
+
+
+@pytest.mark.parametrize("is_prediction", [False, True])
+@pytest.mark.parametrize("form", SATURATING)
+def test_limits_reach_past_a_plateau_at_infinity(form, is_prediction):
+    model, y = Formula(**SATURATING[form]), np.array([barely_saturating(seed) for seed in range(40)])
+    asked = {"points": [5.0, 60.0], "is_prediction": is_prediction}
+    fits, _, limits = profiled(model, DOSES, y, **asked)
+    for (row, j), estimate in np.ndenumerate(fits.prediction):
+        expected = exact_limits(form, y[row], fits.rss[row], fits.df[row], estimate, asked["points"][j], is_prediction)
+        assert_allclose(limits[:, row, j], expected, atol=2e-3, err_msg=f"seed {row}")
+    assert_array_equal(profiled(model, DOSES, y, batch={"rows": slice(12, 18)}, **asked)[2], limits[:, 12:18])
+
+
+@pytest.mark.parametrize(("form", "seed", "e"), [("bounded", 5, 300), ("log", 5, 300), ("free", 12, 150)])
+def test_a_fit_that_ran_away_has_the_exact_limits(form, seed, e):
+    y, model = barely_saturating(seed, e), SATURATING[form]
+    fit = ss.fit(
+        f"y ~ {model['expr']}", {"x": DOSES, "y": y}, model["start"], bounds=model.get("bounds"), method="profile"
+    )
+    row = fit.predict([5]).iloc[0]
+    assert_allclose([row.lower, row.upper], exact_limits(form, y, fit.rss, fit.df, row.estimate, 5), atol=2e-3)
+
+
+@pytest.mark.parametrize("form", SATURATING)
+def test_a_study_whose_fits_run_away_has_the_exact_limits(form):
+    model = SATURATING[form]
+    data, derive = (
+        {"x": DOSES, "y": barely_saturating(6)},
+        {"low": model["expr"].replace("*x", "*5").replace("+x", "+5")},
+    )
+    fit = ss.fit(f"y ~ {model['expr']}", data, model["start"], bounds=model.get("bounds"), method="profile")
+    study = fit.study(derive=derive, points=1)
+    rows, (x, y) = ss.run(study, reps=20, n_jobs=1, progress=False).replicates(), _first_batch(study)
+    y = y[:, np.r_[0:14:2, 1:14:2]]  # a study sorts its design
+    assert_array_equal(x, np.sort(DOSES))
+    assert (rows["estimate[top]"] > 1e6).any()
+    dfs = profiled(Formula(**model | {"start": fit.params["estimate"].to_dict()}), DOSES, y[:20])[0].df
+    for (_, row), each, df in zip(rows.iterrows(), y[:20], dfs, strict=True):
+        expected = exact_limits(form, each, row["rss"], df, row["estimate[low]"], 5)
+        assert_allclose([row["lower[low]"], row["upper[low]"]], expected, atol=2e-3)
+
+
+def test_a_square_that_can_vanish_has_a_limit_of_zero():
+    model, _, x, y = simulated("decay", 0.3, 10)
+    limits = profiled(model, x, y, derive="(k - 1.5)**2")[1]
+    can_vanish = (limits[0, :, 1] < 1.5) & (limits[1, :, 1] > 1.5)
+    assert can_vanish.any()
+    assert_array_equal(limits[0, :, 2] == 0, can_vanish)
+
+
 def test_a_limit_stops_at_a_bound():
     model, _, x, y = simulated("decay", 0.3, 20)
     free = profiled(model, x, y)
@@ -224,17 +307,17 @@ def test_a_study_stores_the_limits_of_a_one_parameter_model():
     settings = {"truth": {"name": "formula", "expr": "exp(-2*x)"}, "n": 10, "sigma": 0.1, "points": 5}
     model = {"name": "formula", "expr": "exp(-k*x)", "start": {"k": 2}}
     study = ss.regression_study(model=model, method="profile", **settings)
-    row, (x, y) = ss.run(study, reps=2, progress=False).replicates().iloc[0], _first_data(study)
+    row, (x, y) = ss.run(study, reps=2, progress=False).replicates().iloc[0], _first_batch(study)
     goal = row["rss"] * (1 + stats.t.ppf(0.975, 9) ** 2 / 9)
-    upper = brentq(lambda k: np.sum((y - np.exp(-k * x)) ** 2) - goal, row["estimate[k]"], 20)
+    upper = brentq(lambda k: np.sum((y[0] - np.exp(-k * x)) ** 2) - goal, row["estimate[k]"], 20)
     assert row["upper[k]"] == pytest.approx(upper, rel=1e-7)
 
 
-def _first_data(study):
+def _first_batch(study):
     recipe = study.cells[0].recipe
     scope = Scope(0, recipe.workload.stream)
     data = recipe.draw(recipe.prepare(), scope.rng("data"), scope)
-    return data.x[:, 0], data.y[0]
+    return data.x[:, 0], data.y
 
 
 @pytest.mark.parametrize(

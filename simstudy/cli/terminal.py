@@ -105,7 +105,8 @@ def _those_that_fit(cells: pd.DataFrame, labels: list[str], measures: list[str])
     widths = {name: 2 + max(len(name), *map(len, cells[name])) for name in cells}
     room = _width() + 2 - sum(widths[name] for name in labels)
     kept: set[str] = set()
-    for name in (*_MOST_WANTED, *own, *_WANTED, *_LEAST_WANTED):
+    compared = ["width"] if {"method", "level", "interval"} & set(labels) and "imse" in measures else []
+    for name in dict.fromkeys((*compared, *_MOST_WANTED, *own, *_WANTED, *_LEAST_WANTED)):
         if name in measures and (widths[name] <= room or not kept):
             kept.add(name)
             room -= widths[name]

@@ -24,16 +24,38 @@ class Study:
 
     Each function takes only the factors that it names; `analyse` may also name `rng`.
 
-    analyse: may yield several dicts, whose strings label the row, or be a dict of named methods, which see
-        the same data and fail independently. `estimate`, `estimand`, `se`, `df`, `lower`, `upper` and
-        `p_value` unlock the standard measures; any other number gets a mean.
-    grid: lists of levels to cross, or a table of cells. `cases` are named sets of overrides, each with an
-        optional `grid` of its own.
-    fixed: objects passed by name, like factors, but the same in every cell.
-    vectorised: True, or a batch size. `generate` then takes `size` and makes that many data sets at once,
-        and `analyse` returns arrays of that length.
-    level, null, reference: the intervals' level, the value that `power` tests, and the method that
-        `relprec` compares with.
+    Parameters
+    ----------
+    generate
+        Makes one data set from `rng`.
+    analyse
+        It may yield several dicts, whose strings label the row; or be a dict of named methods, which see the same
+        data and fail independently. `estimate`, `estimand`, `se`, `df`, `lower`, `upper` and `p_value` unlock the
+        standard measures; any other number gets a mean.
+    grid
+        Lists of levels to cross, or a table of cells.
+    cases
+        Named sets of overrides, each with an optional `grid` of its own.
+    fixed
+        Objects passed by name, like factors, but the same in every cell.
+    vectorised
+        True, or a batch size. `generate` then takes `size` and makes that many data sets at once, and `analyse`
+        returns arrays of that length.
+    claims
+        What `Results.verdicts` judges.
+    level, null, reference
+        The intervals' level, the value that `power` tests, and the method that `relprec` compares with.
+
+    Examples
+    --------
+    >>> import simstudy as ss
+    >>> def generate(rng, n):
+    ...     return rng.normal(size=n)
+    >>> def analyse(data):
+    ...     return {"estimate": data.mean(), "estimand": 0}
+    >>> study = ss.Study(generate, analyse, grid={"n": [4, 100]})
+    >>> ss.run(study, reps=500, n_jobs=1, progress=False).summary()["empse"].round(1).tolist()
+    [0.5, 0.1]
     """
 
     kind: str

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from simstudy.errors import whole
-from simstudy.intervals.method import Answer, Method, Problem, Question
+from simstudy.intervals.method import Answer, Problem, Question, VarianceMethod
 from simstudy.intervals.refitting import VALUES_AT_ONCE, around, cost_of_noise, cross_fitted_residuals, refit
 from simstudy.models.estimator import Estimator
 from simstudy.models.linear import OnDesign
@@ -23,7 +23,7 @@ _BYTES_PER_STREAM = 2**18
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bootstrap(Method):
+class Bootstrap(VarianceMethod):
     """The variance over `resamples` refits to ŷᵢ ± rᵢ/√(1 - hᵢ), with random signs: the wild bootstrap.
 
     An estimator has no leverage h, so its residuals are cross-fitted. A classifier is refitted to resampled rows.

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from simstudy.errors import InputError, whole
-from simstudy.intervals.method import Answer, Intervals, Method, Problem, Question
+from simstudy.intervals.method import Answer, Intervals, Problem, Question, VarianceMethod
 from simstudy.intervals.ranks import rank_of_level, upper_quantile
 from simstudy.intervals.refitting import VALUES_AT_ONCE, noise_variance, refit
 from simstudy.models.model import Batch
@@ -16,7 +16,7 @@ from simstudy.numerics.fits import NOT_FINITE, Fits
 
 
 @dataclass(frozen=True, kw_only=True)
-class Calibrated(Method):
+class Calibrated(VarianceMethod):
     """estimate ± c · se, where c is the level's quantile of |error|/se over `resamples` refits to ŷ + N(0, s²)."""
 
     resamples: int = 499

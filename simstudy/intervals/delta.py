@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from simstudy.errors import one_of
-from simstudy.intervals.method import Method, Question
+from simstudy.intervals.method import Question, VarianceMethod
 from simstudy.numerics.fits import VarianceRule
 
 
 @dataclass(frozen=True, kw_only=True)
-class Delta(Method):
+class Delta(VarianceMethod):
     """s²‖a(x)‖². `scale` is "unbiased" (RSS/df, t quantiles), "mle" (RSS/n, eq. 8b) or "known" (sigma²)."""
 
     scale: str = "unbiased"

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from simstudy.intervals.method import Method
+from simstudy.intervals.method import VarianceMethod
 from simstudy.numerics.fits import VarianceRule
 
 
 @dataclass(frozen=True, kw_only=True)
-class HC0(Method):
+class HC0(VarianceMethod):
     """Σ aᵢ(x)² rᵢ², where a(x) holds the prediction's weights on y and r the residuals."""
 
     title: ClassVar[str] = "HC0"

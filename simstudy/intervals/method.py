@@ -123,18 +123,14 @@ class Problem:
 
 @dataclass(frozen=True, kw_only=True)
 class Method:
-    """A subclass gives `intervals`, or only the `rule` by which a fit works out its own variances.
+    """A subclass gives `intervals`, or only the `rule` by which a fit works out its own variances."""
 
-    `null_space` is "infinite", or "drop" for the pseudo-inverse of Malmström's eq. 15.
-    """
-
-    null_space: str = "infinite"
     title: ClassVar[str] = "your own method"  # as in "intervals by the delta method"
     needs_residuals: ClassVar[bool] = False
     keeps_estimate: ClassVar[bool] = True  # it is surely the model's own fit to all the data
 
     def __post_init__(self) -> None:
-        one_of("method.null_space", self.null_space, ["infinite", "drop"])
+        """Check the options."""
 
     def check(self, question: Question) -> None:
         """Refuse a pairing that makes no sense."""
@@ -149,7 +145,7 @@ class Method:
         return 1
 
     def rule(self, sigma: float) -> VarianceRule:
-        return VarianceRule(drop_null_space=self.null_space == "drop")
+        return VarianceRule()
 
     def fit(self, problem: Problem, batch: Batch) -> Fits:
         """The fits that `intervals` is given."""
@@ -159,3 +155,19 @@ class Method:
     def intervals(self, problem: Problem, batch: Batch, fits: Fits) -> Answer:
         """For the batch's wanted rows. `problem.fitter` refits, and `batch.rng` opens a stream."""
         return problem.widened(problem.wald(fits), batch, fits)
+
+
+@dataclass(frozen=True, kw_only=True)
+class VarianceMethod(Method):
+    """One that works from a variance, which is infinite for what the data leave open.
+
+    `null_space` is "infinite", or "drop" for the pseudo-inverse of Malmström's eq. 15.
+    """
+
+    null_space: str = "infinite"
+
+    def __post_init__(self) -> None:
+        one_of("method.null_space", self.null_space, ["infinite", "drop"])
+
+    def rule(self, sigma: float) -> VarianceRule:
+        return VarianceRule(drop_null_space=self.null_space == "drop")

@@ -130,7 +130,7 @@ class NonlinearModel(Penalised):
 
     def closest(self, target: Target, nodes: Target) -> Fits:
         fits = self.descend(target, self.starter(nodes)(Batch(nodes.y[None]))[0, :1], 1000, 1e-22)
-        exact = 1e-24 * (target.y**2 @ target.weights)
+        exact = 1e-24 * float(target.y**2 @ target.weights)
         if not fits.rss[0] <= exact:
             found = self.descend(target, self.best_fit(target)[0][None], 1000, 1e-22)
             fits = fits if fits.rss[0] <= (1 + 1e-6) * found.rss[0] + exact else found

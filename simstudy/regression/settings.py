@@ -148,8 +148,11 @@ def _cell(row: Settings, shown: Sequence[str], known_parts: dict[Any, Part]) -> 
         fitted, n, len(mechanism.domain), bool(estimands.names), estimands.is_prediction, estimands.level
     )
     method.check(question)
-    is_python = bool(parts["design"].code or parts["noise"].code or parts["method"].code or functions)
-    workload = _workload(mechanism, question, method, points, digest(data), is_python)
+    workload = _workload(mechanism, question, method, points, digest(data), bool(parts["method"].code or functions))
+    if parts["design"].code or parts["noise"].code:
+        # Any part of a batch draws the whole of it, which in Python can cost far more than the fits.
+        has_slow_fits = workload.seconds is None or workload.seconds * workload.batch > 0.2
+        workload = replace(workload, seconds=None, divisible=workload.divisible and has_slow_fits)
     if not isinstance(model, LinearModel):  # whose variances cost as much as its fit
         workload = replace(workload, fit=str(id(model)) if parts["model"].code else repr(model))
     factors = ({"case": row["case"]} if "case" in row else {}) | {name: (asked | settings).get(name) for name in shown}

@@ -149,7 +149,7 @@ def _regression_captions(summary: pd.DataFrame) -> Iterator[tuple[str, str]]:
         yield "imse", "The squared distance from the fit to the truth, averaged over x and the replicates."
     yield "imse_parts", "IMSE is the squared bias plus the variance of the predictions."
     yield "fits", "One simulated data set per cell, its fit, and the band that the method gives it."
-    if (summary["var_empirical"] > 0).any():
+    if (summary["var_empirical"] > 0).any() and summary["var_estimated"].notna().any():
         yield "variance", "The variance that the method reports, beside the variance that the predictions have."
     if is_skewed(summary, "var_estimated"):
         yield "mean_variance", "Where the mean is far above the median, a few wild fits own it."

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import ClassVar
 
 import numpy as np
@@ -41,7 +42,6 @@ class Profile(Method):
     title: ClassVar[str] = "the profile likelihood"
 
     def __post_init__(self) -> None:
-        one_of("method.null_space", self.null_space, ["infinite"])
         one_of("method.scale", self.scale, ["unbiased", "known"])
 
     def check(self, question: Question) -> None:
@@ -77,19 +77,27 @@ class Profile(Method):
     def intervals(self, problem: Problem, batch: Batch, fits: Fits) -> Answer:
         wald, setting = problem.widened(problem.wald(fits), batch, fits), problem.setting
         is_linear = _is_linear(problem.model, setting.points.shape[1])
-        at_points, of_targets, tables = wald.at_points, wald.of_targets, []
+        at_points, of_targets = wald.at_points, wald.of_targets
         if not is_linear:
             points = _at(problem.model, setting.points[None], setting.target.domain)
             at_points = _profiled(at_points, [points], problem, batch, fits, problem.is_prediction)
-            tables.append(at_points)
+        failure, warning = np.full(len(fits.rss), None), np.full(len(fits.rss), None)
+        failure[_is_lost(at_points, fits).any(axis=1)] = _NOT_FOUND
         if problem.targets and of_targets:
             of_targets = _profiled(of_targets, list(_kernels(problem.targets, fits.theta)), problem, batch, fits)
-            tables.append(of_targets)
-        lost = np.zeros(len(fits.rss), bool)
-        for table in tables:
-            lost |= (np.isnan(table.lower_and_upper).any(axis=0) & np.isfinite(table.estimate)).any(axis=1)
-        lost &= np.isfinite(fits.multiplier * at_points.quantile) & (fits.status != NOT_FINITE)
-        return Answer(at_points, of_targets, np.where(lost, _NOT_FOUND, None) if lost.any() else None)  # type: ignore[call-overload]
+            lost = _is_lost(of_targets, fits)
+            for row in np.flatnonzero(lost.any(axis=1)):
+                if problem.names:  # in a study, where dropping the replicate would bias the other targets
+                    warning[row] = f"{_NOT_FOUND} of {', '.join(compress(problem.names, lost[row]))}"
+                else:
+                    failure[row] = _NOT_FOUND
+        return Answer(at_points, of_targets, failure if failure.any() else None, warning if warning.any() else None)
+
+
+def _is_lost(intervals: Intervals, fits: Fits) -> np.ndarray:
+    """Where (B, k) a target should have limits, and lacks one."""
+    has_scale = np.isfinite(fits.multiplier * intervals.quantile) & (fits.status != NOT_FINITE)
+    return np.isnan(intervals.lower_and_upper).any(axis=0) & np.isfinite(intervals.estimate) & has_scale[:, None]
 
 
 def _is_linear(model: Model, inputs: int) -> bool:
@@ -142,9 +150,9 @@ def _kernels(quantity: Quantity, thetas: Array) -> Iterator[_Kernel]:
         for part in quantity.parts:
             yield from _kernels(part, thetas)
     elif isinstance(quantity, Points):
-        yield _at(quantity.shape.model, quantity.x[None], quantity.shape.domain)
-    elif isinstance(quantity, Expression) and np.array_equal(quantity.shape.reported, np.eye(p)):
-        kernel, constants = compile_formula(quantity.root, quantity.shape.names)
+        yield _at(quantity.curve.model, quantity.x[None], quantity.curve.domain)
+    elif isinstance(quantity, Expression) and np.array_equal(quantity.curve.reported, np.eye(p)):
+        kernel, constants = compile_formula(quantity.root, quantity.curve.names)
         yield Compiled(kernel, p), feature_rows(constants, {}, (1, 1))
     else:
         with np.errstate(all="ignore"):

@@ -47,7 +47,7 @@ class MeanFunction:
         return self.model.evaluate(theta, x, self.domain)
 
     def on_column(self, x: Array) -> "MeanFunction":
-        """The shape that can be evaluated at the rows of a new table."""
+        """The curve that can be evaluated at the rows of a new table."""
         return self if self.is_rowwise else replace(self, model=replace(self.model, column=x[:, :-1]))
 
     def on_bounds(self, theta: Array) -> list[str]:

@@ -31,14 +31,14 @@ class Quantity(Protocol):
 class Parameters:
     """The parameters that users see, or those of them that are `chosen`."""
 
-    shape: MeanFunction
+    curve: MeanFunction
     chosen: tuple[str, ...] | None = None
 
     @cached_property
     def _matrix(self) -> Array:
         if self.chosen is None:
-            return self.shape.reported
-        return self.shape.reported[[self.shape.names.index(name) for name in self.chosen]]
+            return self.curve.reported
+        return self.curve.reported[[self.curve.names.index(name) for name in self.chosen]]
 
     def values(self, thetas: Array) -> Array:
         return np.einsum("bp,kp->bk", thetas, self._matrix)
@@ -51,47 +51,47 @@ class Parameters:
 class Points:
     """The curve at m points."""
 
-    shape: MeanFunction
+    curve: MeanFunction
     x: Array  # (m, d)
 
     def values(self, thetas: Array) -> Array:
-        return np.array([self.shape.values(theta, self.x) for theta in thetas])
+        return np.array([self.curve.values(theta, self.x) for theta in thetas])
 
     def gradients(self, thetas: Array) -> Array:
-        return np.array([self.shape.evaluate(theta, self.x)[1] for theta in thetas])
+        return np.array([self.curve.evaluate(theta, self.x)[1] for theta in thetas])
 
 
 @dataclass(frozen=True)
 class Expression:
     """An expression in the parameters, with exact derivatives."""
 
-    shape: MeanFunction
+    curve: MeanFunction
     root: Node
 
     def _evaluate(self, roots: list[Node], thetas: Array) -> Array:
-        parameters = dict(zip(self.shape.names, Parameters(self.shape).values(thetas).T, strict=True))
+        parameters = dict(zip(self.curve.names, Parameters(self.curve).values(thetas).T, strict=True))
         return np.stack([np.broadcast_to(evaluate(root, parameters), len(thetas)) for root in roots], axis=1)
 
     def values(self, thetas: Array) -> Array:
         return self._evaluate([self.root], thetas)
 
     def gradients(self, thetas: Array) -> Array:
-        slopes = self._evaluate(gradient(self.root, self.shape.names), thetas)
-        return np.einsum("bk,kp->bp", slopes, self.shape.reported)[..., None]
+        slopes = self._evaluate(gradient(self.root, self.curve.names), thetas)
+        return np.einsum("bk,kp->bp", slopes, self.curve.reported)[..., None]
 
 
 @dataclass(frozen=True)
 class Computed:
     """A Python function of the parameters, differenced over `steps` (p,)."""
 
-    shape: MeanFunction
+    curve: MeanFunction
     function: Callable[..., Any]
     takes: tuple[str, ...] | None  # the parameters that it names, or None if it takes one dict of them all
     steps: Array
     forgiving: bool = False  # a refit that the function cannot handle is a failed one, not an error
 
     def _value(self, theta: Array) -> float:
-        given = dict(zip(self.shape.names, self.shape.reported @ theta, strict=True))
+        given = dict(zip(self.curve.names, self.curve.reported @ theta, strict=True))
         try:
             with np.errstate(all="ignore"):
                 if self.takes is None:
@@ -138,12 +138,12 @@ def for_replicates(quantities: Iterable[Quantity]) -> Quantity | None:
     return Joined(parts) if len(parts) > 1 else parts[0] if parts else None
 
 
-def derived(given: Any, shape: MeanFunction, fits: Fits) -> dict[str, Quantity]:
+def derived(given: Any, curve: MeanFunction, fits: Fits) -> dict[str, Quantity]:
     """Named quantities, from an expression, a function, a list of them or a mapping of names to them."""
     named = by_name(given)
-    if named and not shape.names:
+    if named and not curve.names:
         raise InputError("This model reports no parameters to take a function of; use `predict`.")
-    return {name: _quantity(name, each, shape, fits) for name, each in named.items()}
+    return {name: _quantity(name, each, curve, fits) for name, each in named.items()}
 
 
 def by_name(given: Any) -> dict[str, Any]:
@@ -169,10 +169,10 @@ def in_parameters(expression: Any, known: tuple[str, ...]) -> Node:
     return root
 
 
-def _quantity(name: str, given: Any, shape: MeanFunction, fits: Fits) -> Quantity:
+def _quantity(name: str, given: Any, curve: MeanFunction, fits: Fits) -> Quantity:
     if not callable(given):
-        return Expression(shape, in_parameters(given, shape.names))
-    quantity = Computed(shape, given, _taken(given, shape.names), _steps(fits))
+        return Expression(curve, in_parameters(given, curve.names))
+    quantity = Computed(curve, given, _taken(given, curve.names), _steps(fits))
     if not quantity.gradients(fits.theta).any():
         raise InputError(
             f"`{name}` does not change when the parameters move a little, so it has no standard error; "

@@ -332,3 +332,12 @@ def _first_batch(study):
 def test_a_fit_that_is_no_least_squares_is_refused(model):
     with pytest.raises(ss.InputError, match="minimises the sum of squares"):
         ss.regression_study(model=model, method="profile")
+
+
+def test_a_target_whose_profile_is_lost_leaves_the_others_whole():
+    truth, derive = {"name": "formula", "expr": "1 + 0.1*x"}, {"rises": "b1 > 0"}
+    study = ss.regression_study(truth=truth, model="linear", n=20, points=3, derive=derive, method="profile")
+    results = ss.run(study, reps=100, n_jobs=1)
+    failed = results.parameters().set_index("target")["n_failed"]
+    assert failed["b1"] == 0 < failed["rises"]
+    assert "limit of rises" in results.warnings()["reason"][0]

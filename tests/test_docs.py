@@ -15,7 +15,7 @@ from simstudy.cli.arguments import config_folder
 ROOT = Path(__file__).resolve().parents[1]
 BLOCK = re.compile(r'^```(python|sh|yaml)(?: title="([^"]+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())]
-SLOW = {"network", "deep"}
+SLOW = {"network", "deep", "uncertainty"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

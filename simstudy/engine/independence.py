@@ -17,6 +17,7 @@ from simstudy.errors import InputError
 
 _REMEDY = "take an `rng` argument and draw from that, as in rng.normal() or random_state=rng"
 _TRIES = 30  # before data that may be discrete are taken to be always the same
+_FEW_NUMBERS = 100  # so few discrete ones can come out the same twice by chance
 _LONGEST_CHANCE_RUN = 12
 _MOST_WATCHED, _TOLERATED = 2000, 0.01  # data sets of a cell in each worker, and the share of them that may repeat
 _FROZEN = (
@@ -99,8 +100,11 @@ def examine(draw: Draw, scope: Scope, size: int, first: float | None, role: str)
     other_data = draw(other := later(1))
     is_reseeded = any(state in other.globals_left for state in ending)
     if again.streams_used or checksum(other_data) != value or (ending and other.globals_left != ending):
-        notice = f"{role} {_FROZEN}" if is_reseeded else None
-        return Behaviour(notice=notice, seen={} if _are_continuous(data, other_data) else None)
+        is_continuous = _are_continuous(data, other_data)
+        may_be_chance = makes_generator and not is_continuous and len(numbers_in(data)) <= _FEW_NUMBERS
+        if may_be_chance and any(checksum(draw(later(0))) != value for _ in range(_TRIES)):
+            return Behaviour(reproducible=False)
+        return Behaviour(notice=f"{role} {_FROZEN}" if is_reseeded else None, seen={} if is_continuous else None)
     if not ending and any(checksum(draw(later(offset))) != value for offset in range(2, _TRIES)):
         return Behaviour(reproducible=False)
     raise InputError(

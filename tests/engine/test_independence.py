@@ -216,3 +216,8 @@ def test_pytorch_is_seeded_as_numpy_is():
     for seeded in (lambda: torch.manual_seed(0), lambda: torch.Generator().manual_seed(0)):
         with pytest.raises(ss.InputError, match="seed of its own"):
             ss.run(ss.Study(lambda *, seeded=seeded: torch.randn(3, generator=seeded()), first), n_jobs=1)
+
+
+def test_an_unseeded_coin_is_noticed_even_if_it_falls_the_same_way_twice():
+    study = ss.Study(lambda: np.random.default_rng().integers(2), first)
+    assert all("cannot be replayed" in ss.run(study, 20, n_jobs=1).notes[0] for _ in range(30))

@@ -24,7 +24,6 @@ from simstudy.numerics.fits import CONVERGED, NOT_FINITE, STATUS_MESSAGES, Fits,
 log = logging.getLogger("simstudy")
 
 COLUMNS = ("estimate", "se", "lower", "upper")
-_DECIDES_A_FIT = ("y", "rng", "x", "start", "root_weights")  # of a batch
 
 
 @dataclass(frozen=True)
@@ -147,8 +146,7 @@ class Inference:
 
         def as_solved(asked: Batch) -> Fits:
             """Unless the method fits in a way of its own, as to half of the rows."""
-            is_plain = all(getattr(asked, name) is getattr(batch, name) for name in _DECIDES_A_FIT)
-            return fits if is_plain else fitter(asked)
+            return fits if asked.asks_same_fit(batch) else fitter(asked)
 
         own = method.fit(Problem(model, setting, as_solved, targets, level, is_prediction), batch)
         answer = method.intervals(Problem(model, setting, fitter, targets, level, is_prediction), batch, own)

@@ -83,6 +83,11 @@ class Batch:
         weights = self.wanted_weights
         return self.y.shape[1] if weights is None else np.count_nonzero(weights, axis=1)
 
+    def asks_same_fit(self, other: "Batch") -> bool:
+        """Whether it holds the other's very data, streams, rows and starts, whatever it wants kept of the fits."""
+        deciding = "y", "x", "rng", "rows", "start", "root_weights"
+        return all(getattr(self, name) is getattr(other, name) for name in deciding)
+
     def branch(self, name: str) -> "Batch":
         """The same data with other streams."""
         return replace(self, rng=lambda purpose: self.rng(f"{name}/{purpose}"))

@@ -31,7 +31,6 @@ from simstudy.store.sums import Partial, merge
 from simstudy.user_code import joined_warnings
 
 _PILOT_SECONDS = 0.005
-_DECIDES_A_FIT = ("y", "x", "rng", "rows", "start", "root_weights")
 _DRAWN_ROWS = 2**20
 _SAMPLE_FITS = 3
 _SAMPLE_ROWS = 500  # of data kept with the first sample fit
@@ -275,7 +274,7 @@ def ready(model: Model, mechanism: Mechanism, points: Any, design: Array | None 
 
 def _fit_once(fitter: Fitter, own: Batch, solved: dict[int, Any], batch: Batch) -> Fits:
     """Only the plain fit of the replicates' `own` data is shared, and nothing else that a method may ask for."""
-    is_own = all(getattr(batch, name) is getattr(own, name) for name in _DECIDES_A_FIT)
+    is_own = batch.asks_same_fit(own)
     return fitter(replace(batch, solved=solved) if is_own else batch)
 
 

@@ -10,11 +10,9 @@ import numpy as np
 
 from simstudy.errors import InputError
 from simstudy.fit.observations import Observations
-from simstudy.intervals.ensemble import Ensemble
 from simstudy.intervals.method import Intervals, Method, Problem, Question
 from simstudy.models.mean_function import MeanFunction
 from simstudy.models.model import Batch, Fitter, Model, Setting
-from simstudy.models.network import Network
 from simstudy.models.nonlinear import NonlinearModel
 from simstudy.models.targets import Parameters, Points, Quantity
 from simstudy.numerics.arrays import Array
@@ -52,11 +50,6 @@ class Estimates:
 
 def refusal(method: Method, model: Model, data: Observations, **asked: Any) -> InputError | None:
     """Why the method cannot answer a `Question` about these data, if it cannot."""
-    if isinstance(method, Ensemble) and (asked.get("has_targets") or not isinstance(model, Network)):
-        return InputError(
-            "An ensemble measures how a network's predictions depend on its start, and says nothing of other "
-            "models or of parameters; use `method=bootstrap` or `profile`."
-        )
     try:
         method.check(Question(model, len(data.y), data.x.shape[1], is_fit=True, **asked))
     except InputError as error:

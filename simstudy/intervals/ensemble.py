@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from simstudy.errors import whole
+from simstudy.errors import InputError, whole
 from simstudy.intervals.method import Answer, Intervals, Method, Problem, Question
 from simstudy.intervals.refitting import around, cost_of_noise, noise_variance
 from simstudy.models import selection
@@ -32,7 +32,12 @@ class Ensemble(Method):
         object.__setattr__(self, "members", whole("method.members", self.members, least=2, most=1000))
 
     def check(self, question: Question) -> None:
-        """Any model can be fitted again."""
+        """In a study any model will do, since a width of 0 is a finding there."""
+        if question.is_fit and (question.has_targets or not isinstance(question.model, Network)):
+            raise InputError(
+                "An ensemble measures how a network's predictions depend on its start, and says nothing of other "
+                "models or of parameters; use `method=bootstrap` or `profile`."
+            )
 
     def cost(self, question: Question, points: int) -> float:
         return self.members + question.is_prediction * cost_of_noise(question.model.has_jacobian)

@@ -59,6 +59,7 @@ class Prepared:
         self._slots: OrderedDict[str, _Slot] = OrderedDict()
         self.behaviours: dict[str, Behaviour] = {}  # by a job's `data`
         self._watched: dict[tuple[str, ...], list[set[Write]]] = {}  # by the roles in some code, block by block
+        self._lengths: dict[tuple[str, ...], set[int]] = {}  # of those blocks
         self._bytes = 0
         self._lock = threading.Lock()
         # glibc hands large freed arrays back to the system, so every batch would fault its pages in afresh,
@@ -76,15 +77,21 @@ class Prepared:
             return slot.value
 
     @contextmanager
-    def watching(self, jobs: Sequence[Job]) -> Iterator[set[Write]]:
-        """Gives what these jobs' code changes outside itself, such as a cache, in its first few blocks."""
+    def watching(self, jobs: Sequence[Job], length: int) -> Iterator[set[Write]]:
+        """Gives what these jobs' code changes outside itself, such as a cache, in its first few blocks.
+
+        Fresh copies of a counter end alike after blocks of one length, so one block of another is watched too.
+        """
         code = {role: each for job in jobs if job.is_stored for role, each in job.recipe.code.items()}
         found: set[Write] = set()
         with self._lock:
             earlier = self._watched.setdefault(tuple(code), [])
-        if not code or len(earlier) >= _BLOCKS_WATCHED:
+            lengths = self._lengths.setdefault(tuple(code), set())
+        is_second_length = any(earlier) and len(lengths) == 1 and length not in lengths
+        if not code or (len(earlier) >= _BLOCKS_WATCHED and not is_second_length):
             yield found
             return
+        lengths.add(length)
         before = fingerprint(code).graph
         yield found
         found |= writes(before, fingerprint(code).graph, set().union(*earlier))
@@ -116,7 +123,7 @@ def run_block(jobs: Sequence[Job], start: int, stop: int, cache: Prepared, time_
         with (
             globals_borrowed() if is_python else nullcontext(),
             left_alone(generators),
-            cache.watching(jobs) as written,
+            cache.watching(jobs, stop - start) as written,
         ):
             block = _Block(jobs, [cache.get(job) for job in jobs], start, stop, time_limit)
             # Python code may have loaded a library with threads of its own since the pool was opened.

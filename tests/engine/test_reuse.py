@@ -15,6 +15,8 @@ import stored_studies
 
 import simstudy as ss
 from simstudy.engine import blocks
+from simstudy.engine.blocks import Prepared, run_block
+from simstudy.engine.cells import Job
 
 SOURCE = """
 import os, time
@@ -437,6 +439,8 @@ def test_the_command_says_what_it_would_reuse_and_what_it_did(cli):
 KILLED = """
 import glob, os, signal, sys, time
 import simstudy as ss
+from simstudy.engine.blocks import Prepared, run_block
+from simstudy.engine.cells import Job
 def slow(data):
     time.sleep(0.01 * ("KILL" in os.environ))
     if "KILL" in os.environ and len(glob.glob("out/parts/*")) > int(os.environ["KILL"]):
@@ -459,3 +463,12 @@ def test_a_kill_in_the_middle_of_a_recomputation(tmp_path):
     assert run("out", SHIFT="100") == run("clean", SHIFT="100") == 0
     assert_same(ss.load(tmp_path / "out"), ss.load(tmp_path / "clean"))
     assert stored(tmp_path / "out") == 3000
+
+
+def test_a_counter_is_seen_to_keep_changing_when_each_block_gets_a_fresh_copy():
+    cache, written = Prepared(), set()
+    for cell, stop in zip("abcde", (4, 4, 4, 4, 20), strict=True):
+        recipe = study_of(namespace(), ["mean"]).cells[0].recipe
+        (output,) = run_block([Job(cell, cell, cell, 0, recipe, is_stored=True)], 0, stop, cache).outputs
+        written |= set(output.writes)
+    assert any(each.place[-1].startswith("count") and each.before is None for each in written)
